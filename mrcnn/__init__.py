@@ -1,0 +1,44 @@
+"""Multi-resolution 3D CNNs on two-level voxels (Ghadai et al., 2021)."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mrcnn.errors import InputError
+
+if TYPE_CHECKING:
+    from mrcnn.classifier import Classifier, load, pretrained, train
+    from mrcnn.dataset.store import VoxelDataset
+    from mrcnn.learning.batches import collate
+    from mrcnn.learning.networks import MRCNN
+    from mrcnn.learning.recipe import Architecture, Recipe
+    from mrcnn.shapes.parts import write_parts
+    from mrcnn.voxels.build import voxelize
+    from mrcnn.voxels.grid import Voxels
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that voxelizing never waits for torch.
+_HOMES = {
+    "voxelize": "voxels.build",
+    "Voxels": "voxels.grid",
+    "VoxelDataset": "dataset.store",
+    "write_parts": "shapes.parts",
+    "collate": "learning.batches",
+    "MRCNN": "learning.networks",
+    **dict.fromkeys(["Architecture", "Recipe"], "learning.recipe"),
+    **dict.fromkeys(["Classifier", "load", "pretrained", "train"], "classifier"),
+}
+__all__ = [
+    "MRCNN", "Architecture", "Classifier", "InputError", "Recipe", "VoxelDataset", "Voxels",
+    "collate", "load", "pretrained", "train", "voxelize", "write_parts",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mrcnn' has no attribute {name!r}")
+    return getattr(import_module(f"mrcnn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

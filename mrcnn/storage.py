@@ -1,0 +1,79 @@
+"""Atomic writes, and the versioned containers that voxels and models are stored in."""
+
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from mrcnn.errors import InputError
+
+StrPath = str | os.PathLike[str]
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomic(path: StrPath) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` only if the block finishes."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: StrPath, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(text.encode())
+
+
+def make_header(content: str, fields: dict[str, Any]) -> str:
+    return json.dumps({"content": content, "version": FORMAT_VERSION, **fields})
+
+
+def parse_header(content: str, text: str) -> dict[str, Any]:
+    """Return the fields of a header, after checking what the file holds and its version."""
+    fields: dict[str, Any] = json.loads(text)
+    if (found := fields.pop("content")) != content:
+        raise InputError(f"holds a {found}, not a {content}")
+    if (version := fields.pop("version")) > FORMAT_VERSION:
+        raise InputError(f"has format version {version}, newer than this mrcnn reads; upgrade mrcnn")
+    return fields
+
+
+@contextmanager
+def reading(path: object, content: str) -> Iterator[None]:
+    """Turn whatever a missing or damaged file raises into an InputError that names it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except (OSError, EOFError, LookupError, TypeError, ValueError, RuntimeError,
+            zipfile.BadZipFile, zlib.error) as error:  # fmt: skip
+        raise InputError(f"{path}: damaged, or not a {content} ({error})") from error
+
+
+def save_arrays(path: StrPath, content: str, fields: dict[str, Any], arrays: dict[str, Any]) -> None:
+    header = np.frombuffer(make_header(content, fields).encode(), np.uint8)
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, header=header, **arrays)
+
+
+def load_arrays(source: StrPath | IO[bytes], content: str) -> dict[str, Any]:
+    """Header fields and arrays in one dictionary. Call it inside `reading`."""
+    with np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:  # type: ignore[arg-type]
+        fields = parse_header(content, archive["header"].tobytes().decode())
+        return fields | {name: archive[name] for name in archive.files if name != "header"}

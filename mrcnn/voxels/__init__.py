@@ -1,0 +1,1 @@
+"""Two-level voxel grids: the kernels that build them and the structure that holds them."""

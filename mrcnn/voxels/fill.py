@@ -1,0 +1,77 @@
+"""From surface to solid: label the regions of empty cells, and decide each sealed one once."""
+
+import numpy as np
+from numba import njit
+
+from mrcnn.voxels.lattice import Placed
+from mrcnn.voxels.runs import Runs
+from mrcnn.voxels.voids import find_empty
+
+
+def solid_spans(shape: Placed, runs: Runs) -> np.ndarray:
+    """The surface's spans, each stretched over the gap that follows it if that gap is inside."""
+    regions = np.zeros(len(runs.spans) + 1, np.int32)
+    seeds = np.empty((len(regions), 3), np.int32)
+    count = _label_gaps(*runs, shape.size, regions, seeds)
+    if count == 0:
+        return runs.spans
+    inside = np.concatenate([[False], ~find_empty(shape, seeds[:count])])
+    return _stretch(runs.spans, regions, inside, runs.spans.copy())
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def _join(parent: np.ndarray, a: int, b: int) -> None:
+    while parent[a] != a:
+        parent[a] = parent[parent[a]]
+        a = parent[a]
+    while parent[b] != b:
+        parent[b] = parent[parent[b]]
+        b = parent[b]
+    parent[max(a, b)] = min(a, b)
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def _label_gaps(
+    first: np.ndarray, spans: np.ndarray, size: int, regions: np.ndarray, seeds: np.ndarray
+) -> int:
+    """Give `regions[i]` the region of the gap before span i: 0 outside, else 1 + its seed's row."""
+    for z in range(1, size - 1):
+        for row in range(z * size + 1, (z + 1) * size - 1):
+            for gap in range(first[row] + 1, first[row + 1]):
+                regions[gap] = gap
+    # A row's first and last gaps, and all gaps on the grid's faces, stay 0: they are outside.
+    for z in range(1, size - 1):
+        for row in range(z * size + 1, (z + 1) * size - 1):
+            if first[row + 1] - first[row] < 2:
+                continue
+            for beside in (row - 1, row + 1, row - size, row + size):
+                begin, end = first[beside], first[beside + 1]
+                gap, other = first[row] + 1, begin + 0
+                while gap < first[row + 1]:
+                    start = spans[other - 1, 1] if other > begin else 0
+                    stop = spans[other, 0] if other < end else size
+                    if max(start, spans[gap - 1, 1]) < min(stop, spans[gap, 0]):
+                        if regions[gap] != regions[other]:
+                            _join(regions, gap, other)
+                    if stop < spans[gap, 0]:
+                        other += 1
+                    else:
+                        gap += 1
+    count = 0
+    for row in range(size * size):
+        for gap in range(first[row] + 1, first[row + 1]):
+            if regions[gap] == gap:
+                seeds[count, 0], seeds[count, 1], seeds[count, 2] = spans[gap - 1, 1], row % size, row // size
+                count += 1
+                regions[gap] = count
+            else:  # its parent comes earlier, and so is labelled already
+                regions[gap] = regions[regions[gap]]
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _stretch(spans: np.ndarray, regions: np.ndarray, inside: np.ndarray, out: np.ndarray) -> np.ndarray:
+    for gap in range(1, len(spans)):
+        if inside[regions[gap]]:
+            out[gap - 1, 1] = spans[gap, 0]
+    return out

@@ -1,0 +1,76 @@
+"""Surface cells as runs along x, whose number follows the boundary and not the volume."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from mrcnn.voxels.lattice import Placed
+from mrcnn.voxels.overlap import rasterize_slab
+
+SLAB_WORDS = 2**21  # 16 MB of scratch at any resolution
+
+
+class Runs(NamedTuple):
+    """Row `z * size + y` owns `spans[first[row] : first[row + 1]]`, each a range [start, stop)."""
+
+    first: np.ndarray  # (size**2 + 1,) int32
+    spans: np.ndarray  # (n, 2) int32
+
+
+def words_per_row(size: int) -> int:
+    return (size + 63) // 64
+
+
+def surface_slabs(shape: Placed) -> Iterator[np.ndarray]:
+    """The surface's bit grid on the CPU, a few layers at a time, as (rows, words) arrays."""
+    size, words = shape.size, words_per_row(shape.size)
+    layers = max(1, SLAB_WORDS // (size * words))
+    for z in range(0, size, layers):
+        depth = min(layers, size - z)
+        bits = np.zeros((depth * size, words), np.int64)
+        rasterize_slab(shape.points, shape.faces, size, shape.shift, z, depth, bits.ravel())
+        yield bits
+
+
+def to_runs(slabs: Iterable[np.ndarray], size: int) -> Runs:
+    first, ends, row = np.zeros(size * size + 1, np.int32), [], 0
+    for bits in slabs:
+        own = np.empty(_count_ends(bits.ravel()), np.int32)
+        ends.append(own[: _list_ends(bits, first[row:], own)])
+        row += len(bits)
+    return Runs(first, np.concatenate(ends).reshape(-1, 2))
+
+
+@njit(cache=True, nogil=True)
+def _count_ends(words: np.ndarray) -> int:
+    """An upper bound: a run that crosses into the next word counts twice."""
+    count = 0
+    for word in words:
+        starts = word & ~(word << 1)
+        while starts:
+            starts &= starts - 1
+            count += 2
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _list_ends(bits: np.ndarray, first: np.ndarray, ends: np.ndarray) -> int:
+    count = 0
+    for row in range(len(bits)):
+        carry = 0
+        for column in range(bits.shape[1]):
+            word = bits[row, column]
+            changes = word ^ (word << 1 | carry)
+            carry = word >> 63 & 1
+            while changes:
+                ends[np.uintp(count)] = column * 64 + trailing_zeros(changes)
+                count += 1
+                changes &= changes - 1
+        if carry:
+            ends[count] = bits.shape[1] * 64
+            count += 1
+        first[row + 1] = first[0] + (count >> 1)
+    return count

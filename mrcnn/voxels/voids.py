@@ -1,0 +1,121 @@
+"""Which sealed regions stay empty. Only a closed, consistently wound mesh can have any."""
+
+import numpy as np
+from numba import njit
+
+from mrcnn.voxels.lattice import Placed
+from mrcnn.voxels.overlap import coordinates, doubled_area
+
+NESTING_PROBES = 64
+
+
+def find_empty(shape: Placed, seeds: np.ndarray) -> np.ndarray:
+    """For one cell of each sealed region, (n, 3) sorted by z, whether the region is not material."""
+    empty = np.zeros(len(seeds), bool)
+    centres = (seeds.astype(np.int64) << shape.shift) + (1 << shape.shift - 1)
+    candidates = np.flatnonzero(winding_numbers(shape.points, shape.faces, centres) == 0)
+    if len(candidates) and _encloses_volume(shape.points, shape.faces):
+        empty[candidates] = _judge_by_shells(shape, centres[candidates])
+    return empty
+
+
+def winding_numbers(points: np.ndarray, faces: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    """Signed crossings of a ray along +x from each probe. `probes` is (n, 3), sorted by z."""
+    numbers = np.zeros(len(probes), np.int64)
+    first_in_band = np.searchsorted(probes[:, 2], np.arange(1025) << 10)
+    _add_crossings(points, faces, probes, first_in_band, numbers)
+    return numbers
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def _add_crossings(
+    points: np.ndarray, faces: np.ndarray, probes: np.ndarray, first_in_band: np.ndarray, numbers: np.ndarray
+) -> None:
+    for face in range(len(faces)):
+        z = coordinates(points, faces, face, 2)
+        for i in range(first_in_band[min(z) >> 10], first_in_band[(max(z) >> 10) + 1]):
+            px, py, pz = probes[i, 0], probes[i, 1], probes[i, 2]
+            y, around = coordinates(points, faces, face, 1), 0
+            if not min(y) <= py <= max(y):
+                continue
+            # Half-open edges: a ray through an edge or a vertex meets exactly one of its faces.
+            for a, b in ((0, 1), (1, 2), (2, 0)):
+                side = (y[b] - y[a]) * (pz - z[a]) - (z[b] - z[a]) * (py - y[a])
+                around += (z[a] <= pz < z[b] and side > 0) - (z[b] <= pz < z[a] and side < 0)
+            x = coordinates(points, faces, face, 0)
+            ahead = doubled_area(y, z) * (x[0] - px) + doubled_area(z, x) * (y[0] - py)
+            if (ahead + doubled_area(x, y) * (z[0] - pz)) * around > 0:
+                numbers[i] += around
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def _scramble(value: int) -> int:
+    value = (value ^ value >> 31) * 0x5851F42D4C957F2D
+    return (value ^ value >> 29) * 0x2545F4914F6CDD1D
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def _encloses_volume(points: np.ndarray, faces: np.ndarray) -> bool:
+    """Whether every edge is matched by an opposite one, and the faces do not all cancel."""
+    unmatched = unmatched_in_slivers = volume = 0
+    for face in range(len(faces)):
+        x = coordinates(points, faces, face, 0)
+        y = coordinates(points, faces, face, 1)
+        z = coordinates(points, faces, face, 2)
+        edges = 0  # a hash that changes sign with an edge's direction, so that matches cancel
+        for a, b in ((0, 1), (1, 2), (2, 0)):
+            p, q = x[a] << 40 | y[a] << 20 | z[a], x[b] << 40 | y[b] << 20 | z[b]
+            edges += _scramble(_scramble(p) + q) - _scramble(_scramble(q) + p)
+        nx, ny, nz = doubled_area(y, z), doubled_area(z, x), doubled_area(x, y)
+        length = max(max(x) - min(x), max(y) - min(y), max(z) - min(z))
+        unmatched += edges
+        unmatched_in_slivers += edges * (max(abs(nx), abs(ny), abs(nz)) <= 4 * length)
+        volume += nx * x[0] + ny * y[0] + nz * z[0]
+    return volume != 0 and (unmatched == 0 or unmatched == unmatched_in_slivers)
+
+
+def _judge_by_shells(shape: Placed, probes: np.ndarray) -> np.ndarray:
+    """Winding number 0 means a void or the outside, unless a flipped or two-sided body made it."""
+    points = shape.points
+    shells = _shells(shape)
+    holders: list[list[tuple[np.ndarray, int]]] = [[] for _ in probes]
+    empty = np.ones(len(probes), bool)
+    for faces, two_sided in shells:
+        if len(two_sided):
+            corners = points[two_sided.ravel()]
+            empty &= ~((corners.min(0) < probes) & (probes < corners.max(0))).all(1)
+        numbers = winding_numbers(points, faces, probes)
+        for i in np.flatnonzero(numbers):
+            holders[i].append((faces, numbers[i]))
+    for i in np.flatnonzero(empty):
+        if holders[i]:
+            inner, sign = min(holders[i], key=lambda h: np.ptp(points[h[0].ravel()], axis=0).sum())
+            around = [faces for faces, number in holders[i] if number * sign < 0]
+            empty[i] = _is_nested(points, inner, np.concatenate(around))
+    return empty
+
+
+def _shells(shape: Placed) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The faces of each connected shell, and those of them that are stored once per side."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    keys = shape.points @ np.array([1 << 40, 1 << 20, 1])
+    _, representative, welded = np.unique(keys, return_index=True, return_inverse=True)
+    faces = representative[welded][shape.faces]
+    faces = faces[(faces != np.roll(faces, 1, axis=1)).all(1)]
+    tails, heads, n = faces.ravel(), np.roll(faces, 1, axis=1).ravel(), len(keys)
+    _, edge, uses = np.unique(tails * n + heads, return_inverse=True, return_counts=True)
+    two_sided = (uses[edge].reshape(-1, 3) > 1).sum(1) >= 2
+    graph = coo_array((np.ones(len(tails), bool), (tails, heads)), shape=(n, n))
+    shell = connected_components(graph, directed=False)[1][faces[:, 0]]
+    order = np.argsort(shell)
+    groups = np.split(order, np.flatnonzero(np.diff(shell[order])) + 1)
+    return [(faces[group].astype(np.int32), faces[group[two_sided[group]]]) for group in groups]
+
+
+def _is_nested(points: np.ndarray, inner: np.ndarray, outer: np.ndarray) -> bool:
+    corners = points[np.unique(inner)].astype(np.int64)
+    spread = np.linspace(0, len(corners) - 1, NESTING_PROBES).astype(int)
+    probes = corners[np.concatenate([corners.argmin(0), corners.argmax(0), spread])]
+    return bool(winding_numbers(points, outer, probes[probes[:, 2].argsort()]).all())
