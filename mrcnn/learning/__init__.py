@@ -1,0 +1,1 @@
+"""The networks, Grad-CAM and training. Everything that needs torch starts here."""
