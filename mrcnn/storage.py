@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 @contextmanager
 def atomic(path: StrPath) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` only if the block finishes."""
-    target = Path(path)
+    target = Path(path).expanduser()
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -85,5 +85,6 @@ def _update_store(
         report_bad(errors, skip_bad=False)
     names = sorted(grids)
     data = VoxelDataset.from_voxels([grids[name] for name in names], names=names)
+    data = replace(data, points=settings.points)
     replace(data, source=json.dumps(stamps)).save(store)
     return data, errors

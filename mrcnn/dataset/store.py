@@ -35,6 +35,7 @@ class VoxelDataset:
     occupied_bits: np.ndarray  # (n, words)
     boundary_bits: np.ndarray  # (n, words)
     fine_bits: np.ndarray  # (boundary cells of all shapes, words)
+    points: int = 0  # sampled from each mesh in its place
     source: str = ""  # what the shapes were read from: changes when any file does
 
     @classmethod

@@ -18,9 +18,7 @@ def make_resident(data: VoxelDataset, recipe: Recipe, device: torch.device) -> R
     return Resident(data, 1 if recipe.selection == "all" else recipe.fraction, device)
 
 
-def selected_batches(network: MRCNN, resident: Resident, recipe: Recipe) -> Iterator[Batch]:
-    """The data in order, with the cells that inference refines."""
-    select(resident, network, recipe.selection)
+def batches_in_order(resident: Resident) -> Iterator[Batch]:
     for part in chunks(len(resident.data), resident.side, resident.device):
         shapes = torch.arange(part.start, part.stop, device=resident.device)
         yield resident.batch(shapes, int(resident.quota[part].sum()))
@@ -32,7 +30,8 @@ def probabilities(network: MRCNN, resident: Resident, recipe: Recipe, views: int
     noise = np.random.default_rng(0).random((views - 1, *NOISE_SHAPE), np.float32)
     fixed, upright = torch.as_tensor(noise, device=resident.device), recipe.with_settings(erase=0)
     results = []
-    for batch in selected_batches(network, resident, recipe):
+    select(resident, network, recipe.selection)
+    for batch in batches_in_order(resident):
         with torch.no_grad(), mixed_precision(resident.device):
             x = network.embed(batch)
             total = network.coarse(x).float().softmax(1)

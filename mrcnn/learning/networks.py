@@ -102,7 +102,7 @@ def coarse_cnn(side: int, channels: int, classes: int, architecture: Architectur
         layers, side = [*layers, pool(window, ceil_mode=True)], math.ceil(side / window)
     hidden = architecture.hidden
     layers += [nn.Flatten(), nn.Linear(width * side**3, hidden, bias=False), nn.BatchNorm1d(hidden)]
-    return nn.Sequential(*layers, nn.ReLU(), nn.Dropout(0.3), nn.Linear(hidden, classes))
+    return _channels_last(*layers, nn.ReLU(), nn.Dropout(0.3), nn.Linear(hidden, classes))
 
 
 def voxnet(side: int, channels: int, classes: int) -> nn.Sequential:
@@ -110,11 +110,15 @@ def voxnet(side: int, channels: int, classes: int) -> nn.Sequential:
     if side < 11:
         raise InputError(f"VoxNet needs a grid of 11 or more cells a side, not {side}")
     features = 32 * (((side - 5) // 2 - 1) // 2) ** 3
-    return nn.Sequential(
+    return _channels_last(
         *(nn.Conv3d(channels, 32, 5, stride=2), nn.LeakyReLU(0.1), nn.Dropout(0.2)),
         *(nn.Conv3d(32, 32, 3), nn.LeakyReLU(0.1), nn.MaxPool3d(2), nn.Dropout(0.3)),
         *(nn.Flatten(), nn.Linear(features, 128), nn.ReLU(), nn.Dropout(0.4), nn.Linear(128, classes)),
     )
+
+
+def _channels_last(*layers: nn.Module) -> nn.Sequential:
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
 
 class MRCNN(nn.Module):

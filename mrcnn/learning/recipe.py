@@ -107,3 +107,11 @@ class Recipe:
         """Algorithm 2 starts on the coarse grid alone. It gets a tenth of the epochs, not extra ones."""
         epochs = self.epochs or DEFAULT_EPOCHS
         return max(1, epochs // 10) if self.selection == "gradcam" and epochs > 1 else 0
+
+
+RECIPES = {
+    "default": Recipe(),
+    # The method as published. The paper names no optimizer, schedule or augmentation: these are ours.
+    "paper": Recipe(epochs=30, mirror=True, crop=True, rotate="none"),
+    "best": Recipe(epochs=30, mirror=True, crop=True, scale=0.25, views=12),
+}

@@ -1,5 +1,7 @@
 """Choosing the boundary cells to refine: all, a random share, or the salient zones (Algorithm 2)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -18,17 +20,29 @@ def select(resident: Resident, network: MRCNN, method: str, salt: int = 0) -> No
     """
     if not resident.refines:
         return
-    layer = None
     if method == "gradcam":
-        network.eval()
+        select_by(resident, saliency_function(network, resident), salt)
+    else:
+        select_by(resident, None, None if method == "all" else salt)
+
+
+def saliency_function(network: MRCNN, resident: Resident) -> Callable[[Tensor], Tensor]:
+    """Grad-CAM with the current weights, from unrefined grids (B, 1, c, c, c) to (B, c, c, c)."""
+    network.eval()
+    with mixed_precision(resident.device):
+        layer = find_feature_layer(network.coarse, network.unrefined(resident.grids(slice(1))))
+
+    def saliency(grids: Tensor) -> Tensor:
         with mixed_precision(resident.device):
-            layer = find_feature_layer(network.coarse, network.unrefined(resident.grids(slice(1))))
-    for part in chunks(len(resident.data), resident.side, resident.device, 1 if layer else 3):
-        saliency = None
-        if layer:
-            with mixed_precision(resident.device):
-                saliency = gradcam(network.coarse, network.unrefined(resident.grids(part)), layer)
-        _keep_best(resident, part, saliency, None if method == "all" else salt)
+            return gradcam(network.coarse, network.unrefined(grids), layer)
+
+    return saliency
+
+
+def select_by(resident: Resident, score: Callable[[Tensor], Tensor] | None, salt: int | None) -> None:
+    """Refine the cells that `score` ranks highest. Without a score or a salt, keep index order."""
+    for part in chunks(len(resident.data), resident.side, resident.device, 1 if score else 3):
+        _keep_best(resident, part, score(resident.grids(part)) if score else None, salt)
     resident.counts.copy_(resident.first.diff())
 
 

@@ -1,17 +1,14 @@
 """The training loop: Algorithm 1 in `_step`, Algorithm 2 in `run_epoch`."""
 
-import json
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from safetensors import safe_open
-from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -23,7 +20,7 @@ from mrcnn.learning.inference import make_resident, mean_class_accuracy, probabi
 from mrcnn.learning.networks import MRCNN
 from mrcnn.learning.recipe import Recipe
 from mrcnn.learning.selection import select
-from mrcnn.storage import atomic
+from mrcnn.learning.weights import read_tensors, write_tensors
 
 TRAINING_VERSION = 1  # raise it when the numerics change, so that finished runs are not reused
 WARM_UP_SHARE = 0.1
@@ -55,13 +52,15 @@ class Trainer:
         self.epochs, self.batch_size, self.peak_rate = recipe.epochs, recipe.batch_size, recipe.learning_rate
         self.seed, self.device, self.on_gpu = int(seed), device, device.type == "cuda"
         self.history: list[dict[str, float]] = []
+        self.notes: dict[str, object] = {}  # the caller's own, kept in checkpoints
 
         self.resident = make_resident(data, recipe, device)
         self.validation = make_resident(validation, recipe, device) if validation else None
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self.seed)
             self.network = MRCNN(data.coarse, data.fine, len(data.classes), recipe.architecture, coarse_network)
-        self.network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.network.to(device)
+        self.has_custom_network = coarse_network is not None
         frequency = np.bincount(data.labels, minlength=len(data.classes)).clip(1) / len(data)
         self.log_prior = torch.tensor(np.log(frequency) * recipe.balance, dtype=torch.float32, device=device)
 
@@ -75,7 +74,7 @@ class Trainer:
         if self.on_gpu:
             self.capacity = max(int(self.resident.quota[self._order(e)].sum(1).max()) for e in range(self.epochs))
             self.capacity += -self.capacity % 64
-            if coarse_network is None:  # a user's module may do things that a graph cannot record
+            if not self.has_custom_network:  # a user's module may do things that a graph cannot record
                 self.step = Graphed(self._step, device)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
@@ -110,7 +109,7 @@ class Trainer:
         self.loss += loss.detach()
 
     def run_epoch(self) -> None:
-        epoch, resident = len(self.history), self.resident
+        epoch, resident, started = len(self.history), self.resident, time.perf_counter()
         order = self._order(epoch)
         epoch_seed = int(np.random.default_rng([self.seed, epoch, 1]).integers(2**31))
         pretraining = resident.refines and epoch < self.recipe.pretraining_epochs
@@ -132,27 +131,25 @@ class Trainer:
                     self.capacity = 0 if pretraining else int(resident.quota[order[i]].sum())
                 self.step()
         record = {"epoch": epoch + 1, "loss": self.loss.item() / len(order)}
+        record["seconds"] = time.perf_counter() - started
         if not math.isfinite(record["loss"]):
             raise DivergedError(f"training diverged in epoch {epoch + 1}; lower the learning rate")
         if self.validation:
-            recipe = self.recipe
-            predicted = probabilities(self.network, self.validation, recipe).argmax(1)
+            predicted = probabilities(self.network, self.validation, self.recipe).argmax(1)
             record["val_accuracy"] = mean_class_accuracy(predicted, self.validation.data.labels)
         self.history.append(record)
 
     def _has_selected(self) -> bool:
         return self.resident.refines and bool(self.resident.counts[0])
 
-    def save_state(self, path: Path, notes: dict[str, Any]) -> None:
+    def save_state(self, path: Path) -> None:
         tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}
         for index, state in self.optimizer.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": value for name, value in state.items()}
-        about = {"history": json.dumps(self.history), "notes": json.dumps(notes)}
-        write_tensors(path, tensors, about)
+        write_tensors(path, "checkpoint", {"history": self.history, "notes": self.notes}, tensors)
 
-    def load_state(self, path: Path) -> dict[str, Any]:
-        """Continue from `save_state`, and return its notes."""
-        tensors, about = read_tensors(path)
+    def load_state(self, path: Path) -> None:
+        about, tensors = read_tensors(path, "checkpoint")
         owners: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, value in tensors.items():
             owners[key.partition("/")[0]][key.partition("/")[2]] = value
@@ -165,15 +162,4 @@ class Trainer:
                 name: torch.empty_like(parameter).copy_(value) if value.dim() else value.to(self.device)
                 for name, value in state.items()
             }
-        self.history = json.loads(about["history"])
-        return json.loads(about["notes"])
-
-
-def write_tensors(path: "str | Path", tensors: dict[str, Tensor], about: dict[str, str]) -> None:
-    with atomic(path) as partial:
-        partial.write_bytes(save({name: value.cpu().contiguous() for name, value in tensors.items()}, about))
-
-
-def read_tensors(path: "str | Path") -> tuple[dict[str, Tensor], dict[str, str]]:
-    with safe_open(path, "pt") as file:
-        return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata()  # noqa: SIM118
+        self.history, self.notes = about["history"], about["notes"]

@@ -58,7 +58,7 @@ def _open_archive(path: Path, _changed_at: int) -> zipfile.ZipFile:
 
 
 def is_collection(path: StrPath) -> bool:
-    return Path(path).is_dir() or Path(path).suffix.lower() == ".zip"
+    return Path(path).expanduser().is_dir() or Path(path).suffix.lower() == ".zip"
 
 
 def list_entries(root: StrPath) -> list[str]:

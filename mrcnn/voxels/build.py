@@ -58,7 +58,7 @@ def voxelize_many(
 ) -> Iterator[Voxels | InputError]:
     """Yield each source's grid in order, or its error, so that a bad file costs no other work."""
     from joblib import Parallel, cpu_count, delayed
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     sources = [as_source(source) for source in sources]
     slow = [s for s in sources if isinstance(s, ShapeFile) and s.format != "off" and s.path.exists()]

@@ -72,7 +72,7 @@ def narrow(edges: Edges, i: int, low: int, high: int) -> tuple[int, int]:
     """The cells j in [low, high] of row i that the projected triangle touches."""
     for a, b, c in edges:
         if b != 0:
-            bound = math.floor((a * i + c) / abs(b))  # exact: both sides are far below 2**53
+            bound = int(math.floor((a * i + c) / abs(b)))  # exact: both sides are far below 2**53
             if b > 0:
                 low = max(low, -bound)
             else:

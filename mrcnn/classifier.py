@@ -1,0 +1,195 @@
+"""A trained network with its classes and its grid: train, predict, explain, save and load."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+from tqdm import tqdm
+
+from mrcnn.dataset.store import VoxelDataset
+from mrcnn.errors import InputError, require_choice
+from mrcnn.explanation import Explanation
+from mrcnn.learning.batches import Resident
+from mrcnn.learning.devices import choose_device, describe_device
+from mrcnn.learning.inference import accuracy, make_resident, probabilities
+from mrcnn.learning.networks import MRCNN
+from mrcnn.learning.recipe import RECIPES, Recipe
+from mrcnn.learning.selection import saliency_function
+from mrcnn.learning.training import Trainer
+from mrcnn.learning.weights import read_tensors, write_tensors
+from mrcnn.shapes.files import find_shapes, is_collection
+from mrcnn.shapes.read import as_source, describe
+from mrcnn.storage import StrPath, reading
+from mrcnn.voxels.build import GridSettings, report_bad, voxelize_many
+from mrcnn.voxels.grid import Voxels, representation
+
+CPU = torch.device("cpu")
+
+
+@dataclass(eq=False, repr=False)
+class Classifier:
+    """What `train`, `load` and `pretrained` return. `network` is an ordinary module, on the CPU."""
+
+    network: MRCNN
+    classes: list[str]
+    coarse: int
+    fine: int
+    kind: str
+    points: int  # sampled from each mesh, if the training data was
+    recipe: Recipe
+    history: list[dict[str, float]]  # a row an epoch
+    about: dict[str, Any]  # how it was trained, and its test accuracy
+
+    def predict(
+        self, paths: Any, *, up: str = "auto", skip_bad: bool = False, progress: bool = True
+    ) -> pd.DataFrame:
+        """A row of path, label and probability for each file, in files, folders, zips or memory.
+
+        `up` is the files' up axis; "auto" means y for GLB and z for the rest. Shapes go through
+        the network one at a time, so that no result can depend on another file.
+        """
+        sources = _expand(paths)
+        rows, errors = [], []
+        for source, voxels in zip(sources, self._voxelize(sources, up, progress), strict=True):
+            if isinstance(voxels, InputError):
+                errors.append(voxels)
+            else:
+                rows.append((describe(source), *self._classify(voxels)[:2]))
+        report_bad(errors, skip_bad)
+        return pd.DataFrame(rows, columns=["path", "label", "probability"])
+
+    def explain(self, path: Any, *, up: str = "auto") -> Explanation:
+        """The prediction for one shape, with its Grad-CAM saliency and the cells that were refined."""
+        (voxels,) = self._voxelize([as_source(path)], up, progress=False)
+        if isinstance(voxels, InputError):
+            raise voxels
+        label, probability, resident = self._classify(voxels)
+        saliency = saliency_function(self.network, resident)(resident.grids(slice(1)))[0].numpy()
+        selected = np.zeros(saliency.shape, bool)
+        if resident.refines:
+            selected.flat[resident.cells.numpy()] = True
+        return Explanation(voxels, label, probability, saliency.T, selected.T)
+
+    def score(self, data: VoxelDataset, device: str = "auto") -> float:
+        """The accuracy on every shape of `data`, in per cent."""
+        if not len(data):
+            raise InputError("there are no shapes to score")
+        self._check_grid(data, "the data set")
+        for name in {data.classes[label] for label in data.labels}:
+            require_choice("a class of the data set", name, self.classes)
+        chosen = choose_device(device)
+        try:
+            resident = make_resident(data, self.recipe, chosen)
+            scores = probabilities(self.network.to(chosen), resident, self.recipe, self.recipe.views)
+        finally:
+            self.network.cpu()
+        return accuracy(np.array(self.classes)[scores.argmax(1)], np.array(data.classes)[data.labels])
+
+    def save(self, path: StrPath) -> None:
+        fields = {name: value for name, value in vars(self).items() if name != "network"}
+        write_tensors(path, "model", fields | {"recipe": asdict(self.recipe)}, self.network.state_dict())
+
+    @classmethod
+    def from_trainer(cls, trainer: Trainer) -> "Classifier":
+        data = trainer.resident.data
+        about = {
+            "up": "z",
+            "seed": trainer.seed,
+            "n_train": len(data),
+            "device": describe_device(trainer.device),
+            "custom_network": trainer.has_custom_network,
+        }
+        grid = data.coarse, data.fine, data.kind, data.points
+        return cls(trainer.network.cpu().eval(), data.classes, *grid, trainer.recipe, trainer.history, about)
+
+    def _voxelize(self, sources: list[Any], up: str, progress: bool) -> Iterator[Voxels | InputError]:
+        settings = GridSettings(self.coarse, self.fine, self.kind == "solid", up, self.points)
+        grids = voxelize_many([s for s in sources if not isinstance(s, Voxels)], settings, progress=progress)
+        for source in sources:
+            voxels = source if isinstance(source, Voxels) else next(grids)
+            try:
+                if isinstance(voxels, Voxels):
+                    self._check_grid(voxels, describe(source))
+            except InputError as error:
+                voxels = error
+            yield voxels
+
+    def _check_grid(self, grids: Voxels | VoxelDataset, name: str) -> None:
+        given, wanted = (f"{representation(g.coarse, g.fine)} {g.kind}" for g in (grids, self))
+        if given != wanted:
+            raise InputError(f"{name}: gives a grid of {given}, but the model was trained on {wanted}")
+
+    def _classify(self, voxels: Voxels) -> tuple[str, float, Resident]:
+        resident = make_resident(VoxelDataset.from_voxels([voxels]), self.recipe, CPU)
+        (scores,) = probabilities(self.network, resident, self.recipe, self.recipe.views)
+        return self.classes[scores.argmax()], float(scores.max()), resident
+
+    def __repr__(self) -> str:
+        return f"Classifier({representation(self.coarse, self.fine)}, {self.kind}, {len(self.classes)} classes)"
+
+
+def train(
+    data: VoxelDataset,
+    epochs: int | None = None,
+    seed: int = 0,
+    *,
+    recipe: str | Recipe = "default",
+    device: str = "auto",
+    coarse_network: nn.Module | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Classifier:
+    """Train on the training split, and record the accuracy on the test split in `about`.
+
+    `settings` override fields of the `Recipe`: selection ("gradcam", "random" or "all"), fraction,
+    architecture, optimizer, batch_size, rotate and more. Without `epochs`, small sets get more.
+    """
+    if not isinstance(data, VoxelDataset):
+        raise InputError("train takes a VoxelDataset; make one with VoxelDataset.from_folder(path)")
+    if not isinstance(recipe, Recipe):
+        require_choice("recipe", recipe, RECIPES)
+        recipe = RECIPES[recipe]
+    recipe = recipe.with_settings(**settings, epochs=recipe.epochs if epochs is None else epochs)
+    trainer = Trainer(data.split("train"), recipe, seed, choose_device(device), coarse_network=coarse_network)
+    for _ in (bar := tqdm(range(trainer.epochs), "training", unit="epoch", disable=not progress)):
+        trainer.run_epoch()
+        bar.set_postfix(loss=trainer.history[-1]["loss"], refresh=False)
+    model = Classifier.from_trainer(trainer)
+    if test := data.split("test"):
+        model.about |= {"test_accuracy": model.score(test, device), "n_test": len(test)}
+    return model
+
+
+def load(path: StrPath, coarse_network: nn.Module | None = None) -> Classifier:
+    """Open a saved model. One trained with a `coarse_network` needs a module of that kind again."""
+    fields, tensors = read_tensors(path, "model")
+    with reading(path, "model"), torch.random.fork_rng([]):
+        if fields["about"]["custom_network"] and coarse_network is None:
+            raise InputError("was trained with a custom coarse network; pass one as coarse_network")
+        recipe = Recipe(**fields.pop("recipe"))
+        grid = GridSettings(fields["coarse"], fields["fine"])
+        network = MRCNN(grid.coarse, grid.fine, len(fields["classes"]), recipe.architecture, coarse_network)
+        network.load_state_dict(tensors)
+        return Classifier(network.eval(), recipe=recipe, **fields)
+
+
+def pretrained() -> Classifier:
+    """The ModelNet10 model that ships with the package. It expects z up; see its `about`."""
+    return load(Path(__file__).with_name("modelnet10.safetensors"))
+
+
+def _expand(paths: Any) -> list[Any]:
+    single = isinstance(paths, str | os.PathLike) or not hasattr(paths, "__iter__")
+    if single or (isinstance(paths, np.ndarray) and paths.ndim == 2):
+        paths = [paths]
+    sources: list[Any] = []
+    for path in paths:
+        many = isinstance(path, str | os.PathLike) and is_collection(path)
+        sources += find_shapes(path).values() if many else [as_source(path)]
+    return sources

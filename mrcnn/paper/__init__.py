@@ -1,0 +1,1 @@
+"""Reproducing the paper: profiles, sweeps, measurements, tables and claims."""
