@@ -131,7 +131,9 @@ class Classifier:
         return self.classes[scores.argmax()], float(scores.max()), resident
 
     def __repr__(self) -> str:
-        return f"Classifier({representation(self.coarse, self.fine)}, {self.kind}, {len(self.classes)} classes)"
+        return (
+            f"Classifier({representation(self.coarse, self.fine)}, {self.kind}, {len(self.classes)} classes)"
+        )
 
 
 def train(

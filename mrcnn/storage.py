@@ -8,11 +8,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from mrcnn.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 StrPath = str | os.PathLike[str]
 FORMAT_VERSION = 1
@@ -77,3 +80,9 @@ def load_arrays(source: StrPath | IO[bytes], content: str) -> dict[str, Any]:
     with np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:  # type: ignore[arg-type]
         fields = parse_header(content, archive["header"].tobytes().decode())
         return fields | {name: archive[name] for name in archive.files if name != "header"}
+
+
+def to_csv(table: "DataFrame") -> str:
+    """CSV in which text that a spreadsheet would run as a formula is marked as text."""
+    formula = r"^(?=[=@\t\r]|[+-](?![\d.]+$))"
+    return table.replace(formula, "'", regex=True).to_csv(index=False, lineterminator="\n")

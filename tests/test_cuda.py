@@ -51,9 +51,7 @@ def test_a_gpu_gives_the_bits_of_the_cpu(coarse, fine):
 
 
 @needs_gpu
-@pytest.mark.parametrize(
-    ("optimizer", "rotate"), [("adam", "none"), ("sgd", "quarter"), ("adadelta", "any")]
-)
+@pytest.mark.parametrize(("optimizer", "rotate"), [("adam", "none"), ("sgd", "quarter"), ("adadelta", "any")])
 def test_a_cuda_graph_trains_like_plain_steps(parts, optimizer, rotate):
     losses = []
     for graphed in (True, False):

@@ -1,14 +1,13 @@
 """What differs between a CPU and a GPU: precision, chunk sizes and CUDA graphs."""
 
-import platform
 import re
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from mrcnn.errors import InputError
+from mrcnn.provenance import describe_cpu
 
 WARM_UP_STEPS = 3
 
@@ -25,11 +24,7 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def describe_device(device: torch.device) -> str:
-    if device.type == "cuda":
-        return f"GPU: {torch.cuda.get_device_name(device)}"
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"CPU: {model[1] if model else platform.machine()}"
+    return f"GPU: {torch.cuda.get_device_name(device)}" if device.type == "cuda" else describe_cpu()
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -7,6 +7,7 @@ from typing import Any
 
 from mrcnn.errors import InputError, require_choice, require_integer
 
+TRAINING_VERSION = 1  # raise it when the numerics change, so that finished runs are not reused
 SELECTIONS = ("gradcam", "random", "all")
 ROTATIONS = ("auto", "none", "quarter", "any")
 LEARNING_RATES = {"adam": 3e-3, "sgd": 0.05, "adadelta": 1.0}
@@ -38,7 +39,7 @@ class Architecture:
 
 ARCHITECTURES = {
     f"{size}-{pooling}": Architecture(widths, pooling)
-    for size, widths in {"shallow": (16, 32), "base": (16, 32, 64), "wide": (32, 64, 128)}.items()
+    for size, widths in {"base": (16, 32, 64), "shallow": (16, 32), "wide": (32, 64, 128)}.items()
     for pooling in ("max", "avg")
 } | {"voxnet": Architecture(family="voxnet")}
 
@@ -82,8 +83,17 @@ class Recipe:
             if getattr(self, name) is not None:
                 require_integer(name, getattr(self, name), least)
                 object.__setattr__(self, name, int(getattr(self, name)))
-        limits = {"fraction": 1, "weight_decay": 10, "label_smoothing": 1, "shift": 0.5, "scale": 0.9, "erase": 1}
-        for name, most in (limits | ({} if self.learning_rate is None else {"learning_rate": math.inf})).items():
+        limits = {
+            "fraction": 1,
+            "weight_decay": 10,
+            "label_smoothing": 1,
+            "shift": 0.5,
+            "scale": 0.9,
+            "erase": 1,
+        }
+        for name, most in (
+            limits | ({} if self.learning_rate is None else {"learning_rate": math.inf})
+        ).items():
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) <= most:
                 raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")

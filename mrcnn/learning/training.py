@@ -22,7 +22,6 @@ from mrcnn.learning.recipe import Recipe
 from mrcnn.learning.selection import select
 from mrcnn.learning.weights import read_tensors, write_tensors
 
-TRAINING_VERSION = 1  # raise it when the numerics change, so that finished runs are not reused
 WARM_UP_SHARE = 0.1
 
 
@@ -58,7 +57,9 @@ class Trainer:
         self.validation = make_resident(validation, recipe, device) if validation else None
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self.seed)
-            self.network = MRCNN(data.coarse, data.fine, len(data.classes), recipe.architecture, coarse_network)
+            self.network = MRCNN(
+                data.coarse, data.fine, len(data.classes), recipe.architecture, coarse_network
+            )
         self.network.to(device)
         self.has_custom_network = coarse_network is not None
         frequency = np.bincount(data.labels, minlength=len(data.classes)).clip(1) / len(data)
@@ -72,7 +73,9 @@ class Trainer:
         self.capacity = 0
         self.step: Callable[[], None] = self._step
         if self.on_gpu:
-            self.capacity = max(int(self.resident.quota[self._order(e)].sum(1).max()) for e in range(self.epochs))
+            self.capacity = max(
+                int(self.resident.quota[self._order(e)].sum(1).max()) for e in range(self.epochs)
+            )
             self.capacity += -self.capacity % 64
             if not self.has_custom_network:  # a user's module may do things that a graph cannot record
                 self.step = Graphed(self._step, device)
@@ -125,7 +128,9 @@ class Trainer:
             self.loss.zero_()
             for i, shapes in enumerate(batches):
                 progress = (epoch + (i + 0.5) / len(order)) / self.epochs
-                self.rate.fill_(self.peak_rate * min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE)))
+                self.rate.fill_(
+                    self.peak_rate * min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE))
+                )
                 self.shapes.copy_(shapes)
                 if not self.on_gpu:
                     self.capacity = 0 if pretraining else int(resident.quota[order[i]].sum())

@@ -14,7 +14,7 @@ from mrcnn.dataset.store import VoxelDataset
 from mrcnn.learning.devices import choose_device, describe_device
 from mrcnn.learning.recipe import Recipe
 from mrcnn.learning.training import Trainer
-from mrcnn.paper.runs import current_commit
+from mrcnn.provenance import current_commit
 
 SMALL_BATCHES = (2, 4)
 SURELY_FITS_CELLS = 2**22  # coarse cells in a batch
@@ -88,5 +88,7 @@ def _in_fresh_process(
     """The peak, and the resident bytes of one shape."""
     sample = data.subset(np.linspace(0, len(data) - 1, min(shapes, len(data))).astype(int))
     with ProcessPoolExecutor(1) as pool:
-        peak, resident = pool.submit(training_peak, sample, recipe.with_settings(batch_size=batch_size), device).result()
+        peak, resident = pool.submit(
+            training_peak, sample, recipe.with_settings(batch_size=batch_size), device
+        ).result()
     return peak, resident / len(sample)

@@ -1,13 +1,15 @@
 """Which runs make up the reproduction."""
 
+import hashlib
+import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import pandas as pd
 
-from mrcnn.learning.recipe import ARCHITECTURES, Recipe
+from mrcnn.dataset.store import VoxelDataset
+from mrcnn.learning.recipe import ARCHITECTURES, TRAINING_VERSION, Recipe
 from mrcnn.paper.records import Record, to_table
-from mrcnn.paper.runs import Run
 from mrcnn.paper.search import CANDIDATES
 from mrcnn.voxels.build import GridSettings
 
@@ -23,6 +25,45 @@ def grid(coarse: int, fine: int, solid: bool = True, points: int = 0) -> GridSet
 
 REPRESENTATIONS = (grid(8, 1), grid(8, 4), grid(32, 1), grid(32, 4))
 DENSE_32, MRCNN_32 = REPRESENTATIONS[2:]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The stage says what a run may see.
+
+    search: trains on 85 % of the training split, and is scored on the other 15 % only.
+    sweep: the same, and is also scored on the test split.
+    final: trains on the whole training split, and is scored on the test split.
+    """
+
+    dataset: str
+    grid: GridSettings
+    stage: str
+    recipe_name: str
+    architecture: str
+    recipe: Recipe
+    seed: int
+    probed: bool = False  # also records embeddings and the deletion test
+
+    def key(self, data: VoxelDataset) -> str:
+        identity = json.dumps([asdict(self), data.fingerprint, TRAINING_VERSION], sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+    def describe(self, data: VoxelDataset) -> Record:
+        return {
+            "key": self.key(data),
+            "dataset": self.dataset,
+            "stage": self.stage,
+            "recipe": self.recipe_name,
+            "architecture": self.architecture,
+            "coarse": data.coarse,
+            "fine": data.fine,
+            "kind": data.kind,
+            "selection": self.recipe.selection if data.fine > 1 else "none",
+            "seed": self.seed,
+            "epochs": self.recipe.epochs,
+            "data": data.fingerprint,
+        }
 
 
 @dataclass(frozen=True)
@@ -64,7 +105,9 @@ class Plan:
             for seed in range(self.seeds)
         ]
 
-    def _paper(self, settings: GridSettings, stage: str, name: str, seed: int, selection: str = "gradcam") -> Run:
+    def _paper(
+        self, settings: GridSettings, stage: str, name: str, seed: int, selection: str = "gradcam"
+    ) -> Run:
         # A dense grid selects nothing, so it has no pretraining either: every epoch is a full one.
         recipe = self.recipe.with_settings(architecture=name, selection=selection)
         drawn = seed == 0 and name == self.architectures[0] and selection != "all"
@@ -80,7 +123,9 @@ class Plan:
 
 def main_sweep(runs: pd.DataFrame) -> pd.DataFrame:
     """The finished runs behind Fig. 6a."""
-    return runs.query("status == 'ok' and stage == 'sweep' and kind == 'solid' and selection in ('none', 'gradcam')")
+    return runs.query(
+        "status == 'ok' and stage == 'sweep' and kind == 'solid' and selection in ('none', 'gradcam')"
+    )
 
 
 def best_architectures(runs: pd.DataFrame) -> dict[tuple[int, int], str]:

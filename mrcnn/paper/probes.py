@@ -58,7 +58,11 @@ def deletion_test(network: MRCNN, test: Resident, recipe: Recipe) -> Record:
 
     select(test, network, "gradcam")
     control, predictions = make_resident(test.data, recipe, test.device), {}
-    for name, deleted, score in (("salient", test, None), ("zones", control, random_zones), ("scattered", control, None)):
+    for name, deleted, score in (
+        ("salient", test, None),
+        ("zones", control, random_zones),
+        ("scattered", control, None),
+    ):
         if deleted is control:
             select_by(control, score, salt=0)
         predicted = []
@@ -71,5 +75,8 @@ def deletion_test(network: MRCNN, test: Resident, recipe: Recipe) -> Record:
     # On parts cut from a block that fills the grid, cells off the grid's faces are the machined ones.
     inner = torch.zeros((test.side,) * 3, dtype=torch.bool, device=test.device)
     inner[1:-1, 1:-1, 1:-1] = True
-    shares = {name: inner.flatten()[r.cells].float().mean().item() for name, r in (("salient", test), ("random", control))}
+    shares = {
+        name: inner.flatten()[r.cells].float().mean().item()
+        for name, r in (("salient", test), ("random", control))
+    }
     return predictions | {"share_off_faces": shares}

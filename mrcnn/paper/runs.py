@@ -1,73 +1,33 @@
-"""One run of a sweep: its configuration, its key, and the record that it leaves."""
+"""Training one run of a sweep, resumably, into its record."""
 
-import hashlib
-import json
-import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from functools import cache
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock
 
-import mrcnn
 from mrcnn.classifier import Classifier
 from mrcnn.dataset.store import VoxelDataset
 from mrcnn.learning.devices import describe_device
 from mrcnn.learning.inference import accuracy, make_resident, probabilities
-from mrcnn.learning.recipe import Recipe
-from mrcnn.learning.training import TRAINING_VERSION, DivergedError, Trainer
+from mrcnn.learning.training import DivergedError, Trainer
 from mrcnn.paper import probes
+from mrcnn.paper.plan import Run
 from mrcnn.paper.records import Record, read_record, write_record
-from mrcnn.voxels.build import GridSettings
+from mrcnn.provenance import current_commit
 
 GPU_CHECKPOINT_SECONDS = 5  # an epoch there can take less time than saving it
 
 
-@dataclass(frozen=True)
-class Run:
-    """The stage says what a run may see.
-
-    search: trains on 85 % of the training split, and is scored on the other 15 % only.
-    sweep: the same, and is also scored on the test split.
-    final: trains on the whole training split, and is scored on the test split.
-    """
-
-    dataset: str
-    grid: GridSettings
-    stage: str
-    recipe_name: str
-    architecture: str
-    recipe: Recipe
-    seed: int
-    probed: bool = False  # also records embeddings and the deletion test
-
-    def key(self, data: VoxelDataset) -> str:
-        identity = json.dumps([asdict(self), data.fingerprint, TRAINING_VERSION], sort_keys=True)
-        return hashlib.sha256(identity.encode()).hexdigest()[:16]
-
-    def describe(self, data: VoxelDataset) -> Record:
-        return {
-            "key": self.key(data),
-            "dataset": self.dataset,
-            "stage": self.stage,
-            "recipe": self.recipe_name,
-            "architecture": self.architecture,
-            "coarse": data.coarse,
-            "fine": data.fine,
-            "kind": data.kind,
-            "selection": self.recipe.selection if data.fine > 1 else "none",
-            "seed": self.seed,
-            "epochs": self.recipe.epochs,
-            "data": data.fingerprint,
-        }
-
-
 def execute(
-    run: Run, data: VoxelDataset, folder: Path, device: torch.device, on_epoch: Callable[[], object] = lambda: None
+    run: Run,
+    data: VoxelDataset,
+    folder: Path,
+    device: torch.device,
+    on_epoch: Callable[[], object] = lambda: None,
 ) -> Record:
     """Train or resume a run in `folder`, unless another process has finished it meanwhile."""
     key = run.key(data)
@@ -141,12 +101,3 @@ def _train(
         model.about["test_accuracy"] = record.get("voted_accuracy", record["test_accuracy"])
         model.save(checkpoint.with_suffix(".safetensors"))
     return record
-
-
-@cache
-def current_commit() -> str:
-    """The checkout's commit, or the version of an installed package."""
-    root = Path(mrcnn.__file__).parents[1]
-    if not (root / ".git").exists():
-        return mrcnn.__version__
-    return subprocess.check_output(["git", "-C", root, "rev-parse", "--short", "HEAD"], text=True).strip()

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from mrcnn.learning.recipe import Architecture, Recipe
+from mrcnn.learning.recipe import Recipe
 
 
 class Candidate(NamedTuple):
@@ -23,3 +23,4 @@ CANDIDATES = {
     "surface": _furniture(),
     "solid": _furniture(solid=True),
 }
+BEST = {"": "surface"}

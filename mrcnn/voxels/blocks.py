@@ -36,7 +36,13 @@ def two_levels(
 
 @njit(cache=True, nogil=True, _nrt=False)
 def _mark_cells(
-    first: np.ndarray, spans: np.ndarray, coarse_of: np.ndarray, coarse: int, fine: int, step: int, bits: np.ndarray
+    first: np.ndarray,
+    spans: np.ndarray,
+    coarse_of: np.ndarray,
+    coarse: int,
+    fine: int,
+    step: int,
+    bits: np.ndarray,
 ) -> None:
     size = coarse * fine
     for z in range(0, size, step):

@@ -72,7 +72,9 @@ def voxelize_many(
     )
     starts = range(0, len(sources), batch)
     with tqdm(total=len(sources), desc="voxelizing", unit="shape", disable=not progress, delay=1) as bar:
-        for results in pool(delayed(_voxelize_batch)(sources[i : i + batch], settings, device) for i in starts):
+        for results in pool(
+            delayed(_voxelize_batch)(sources[i : i + batch], settings, device) for i in starts
+        ):
             bar.update(len(results))
             yield from results
 
