@@ -1,4 +1,4 @@
-"""The one exception that bad input raises."""
+"""The exceptions that users see, and checks of settings."""
 
 from collections.abc import Collection
 from numbers import Integral
@@ -6,6 +6,10 @@ from numbers import Integral
 
 class InputError(ValueError):
     """Bad input. The message names the file or the setting, and the cause."""
+
+
+class DivergedError(ArithmeticError):
+    """The loss stopped being finite."""
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:

@@ -191,7 +191,7 @@ def test_saved_and_exported_grids_keep_position_and_axes(tmp_path):
     voxels = mrcnn.voxelize(soup([*box([5, 6, 7], [13, 8, 8]), *box([5, 6, 7], [6, 10, 9])]), 8, 4)
     voxels.save(tmp_path / "part.npz")
     loaded = mrcnn.Voxels.load(tmp_path / "part.npz")
-    loaded.to_trimesh().export(str(tmp_path / "part.binvox"))
+    loaded.save_binvox(tmp_path / "part.binvox")
     with (tmp_path / "part.binvox").open("rb") as file:
         grid = trimesh.exchange.binvox.load_binvox(file)
     assert np.array_equal(grid.matrix, voxels.to_dense())

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mrcnn.dataset.store import VoxelDataset
-from mrcnn.errors import InputError, require_integer
+from mrcnn.errors import DivergedError, InputError, require_integer
 from mrcnn.learning.augment import NOISE_SHAPE, augment, detect_rotation
 from mrcnn.learning.devices import Graphed, mixed_precision
 from mrcnn.learning.inference import make_resident, mean_class_accuracy, probabilities
@@ -23,10 +23,6 @@ from mrcnn.learning.selection import select
 from mrcnn.learning.weights import read_tensors, write_tensors
 
 WARM_UP_SHARE = 0.1
-
-
-class DivergedError(ArithmeticError):
-    """The loss stopped being finite."""
 
 
 class Trainer:

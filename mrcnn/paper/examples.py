@@ -1,4 +1,4 @@
-"""The few shapes that the figures draw."""
+"""The few shapes and epochs that the figures draw."""
 
 import numpy as np
 
@@ -12,3 +12,8 @@ def example_indices(data: VoxelDataset) -> list[int]:
     tested = np.unique(data.labels[data.is_test])
     classes = tested[np.unique(np.linspace(0, len(tested) - 1, EXAMPLES).round().astype(int))]
     return [int(np.flatnonzero(data.is_test & (data.labels == label))[0]) for label in classes]
+
+
+def snapshot_epochs(epochs: int) -> tuple[int, int]:
+    """The paper's epochs 5 and 15, or what a short run has in their place."""
+    return (5, 15) if epochs >= 15 else (min(epochs, max(2, epochs // 3)), epochs)

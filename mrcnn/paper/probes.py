@@ -16,11 +16,6 @@ from mrcnn.paper.examples import example_indices
 from mrcnn.paper.records import Record
 
 
-def snapshot_epochs(epochs: int) -> tuple[int, int]:
-    """The paper's epochs 5 and 15, or what a short run has in their place."""
-    return (5, 15) if epochs >= 15 else (min(epochs, max(2, epochs // 3)), epochs)
-
-
 def embeddings(network: MRCNN, data: VoxelDataset, recipe: Recipe, device: torch.device) -> list[Record]:
     """For each example shape, the refined cells and the first number of their η."""
     resident = make_resident(data.subset(example_indices(data)), recipe, device)

@@ -11,10 +11,12 @@ from filelock import FileLock
 
 from mrcnn.classifier import Classifier
 from mrcnn.dataset.store import VoxelDataset
+from mrcnn.errors import DivergedError
 from mrcnn.learning.devices import describe_device
 from mrcnn.learning.inference import accuracy, make_resident, probabilities
-from mrcnn.learning.training import DivergedError, Trainer
+from mrcnn.learning.training import Trainer
 from mrcnn.paper import probes
+from mrcnn.paper.examples import snapshot_epochs
 from mrcnn.paper.plan import Run
 from mrcnn.paper.records import Record, read_record, write_record
 from mrcnn.provenance import current_commit
@@ -62,7 +64,7 @@ def _train(
     saved = time.monotonic()
     for epoch in range(len(trainer.history) + 1, trainer.epochs + 1):
         trainer.run_epoch()
-        if run.probed and (epoch in probes.snapshot_epochs(trainer.epochs) or epoch == trainer.epochs):
+        if run.probed and (epoch in snapshot_epochs(trainer.epochs) or epoch == trainer.epochs):
             trainer.notes[str(epoch)] = probes.embeddings(network, data, recipe, device)
         if not trainer.on_gpu or time.monotonic() - saved > GPU_CHECKPOINT_SECONDS:
             trainer.save_state(checkpoint)

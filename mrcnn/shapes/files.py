@@ -87,7 +87,7 @@ def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
         raise InputError(f"{root}: holds no shape files ({', '.join(FORMATS)})")
     if root.is_dir():
         return {name: ShapeFile(root / name) for name in names}
-    return {name: ShapeFile(root, name) for name in names}
+    return {name.lstrip("/"): ShapeFile(root, name) for name in names}
 
 
 def _is_visible(name: str) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from mapbox_earcut import triangulate_float64
 
 from mrcnn.errors import require_integer
+from mrcnn.shapes.read import Shape
 from mrcnn.storage import StrPath, write_text
 
 # Ranges of half-length, half-width and depth, with the block's length as 1. Small features are
@@ -20,6 +21,7 @@ FEATURES = {
     "small_slots": ((0.13, 0.17), (0.028, 0.04), None),
 }
 SEGMENTS = 24
+CORNERS = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 
 
 class Cut(NamedTuple):
@@ -43,30 +45,43 @@ def write_parts(folder: StrPath, train: int = 40, test: int = 10, seed: int = 0)
     return Path(folder)
 
 
-def make_part(name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def make_part(name: str, rng: np.random.Generator) -> Shape:
     """A closed mesh of a block with one large feature, or with two to four small ones."""
     half, height = np.array([0.5, rng.uniform(0.36, 0.5)]), rng.uniform(0.34, 0.5)
-    quadrants = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
     if name.startswith("large"):
         bays, bay = np.zeros((1, 2)), half
     else:
-        bays, bay = rng.permutation(quadrants)[: rng.integers(2, 5)] * half / 2, half / 2
+        bays, bay = rng.permutation(CORNERS)[: rng.integers(2, 5)] * half / 2, half / 2
     cuts = []
     for centre in bays:
         length, width, depth = (rng.uniform(*span) if span else 0.0 for span in FEATURES[name])
         width = width or length
-        if depth:
-            outline = quadrants * [length, width]
-        else:  # two half circles, with straight sides between them in a slot
-            angles = (np.arange(SEGMENTS) + 0.5) * 2 * np.pi / SEGMENTS
-            outline = width * np.stack([np.cos(angles), np.sin(angles)], 1)
-            outline[:, 0] += np.sign(outline[:, 0]) * (length - width)
+        outline = CORNERS * [length, width] if depth else _rounded(length, width)
         position = centre + rng.uniform(-1, 1, 2) * (bay - [length, width] - 0.04)
         cuts.append(Cut(outline + position, height - depth if depth else 0.0))
-    return machine(quadrants * half, height, cuts)
+    return machine(CORNERS * half, height, cuts)
 
 
-def machine(outline: np.ndarray, height: float, cuts: list[Cut]) -> tuple[np.ndarray, np.ndarray]:
+def showpieces() -> list[Shape]:
+    """A plate and a flange that each mix features of every scale, for Fig. 1."""
+    plate = [Cut(CORNERS * [0.17, 0.2] - [0.17, 0], 0.08), Cut(_rounded(0.11, 0.11) + [0.24, 0.1], 0)]
+    plate += [Cut(_rounded(0.12, 0.025) + [0.24, -0.14], 0)]
+    plate += [Cut(_rounded(0.02, 0.02) + corner, 0) for corner in CORNERS * [0.44, 0.3]]
+    flange = [
+        Cut(_rounded(0.2, 0.2), 0),
+        *(Cut(_rounded(0.045, 0.045) + at, 0) for at in _rounded(0.4, 0.4)[::4]),
+    ]
+    flange += [Cut(CORNERS * 0.016 + at, 0.12) for at in _rounded(0.29, 0.29)[::2]]
+    return [machine(CORNERS * [0.5, 0.36], 0.2, plate), machine(_rounded(0.5, 0.5), 0.16, flange)]
+
+
+def wedge() -> Shape:
+    """A shape simple enough to check its arrays by eye, for Fig. 3."""
+    vertices, faces = machine(np.array([[0, 0], [1, 0], [1, 0.25], [0.25, 1], [0, 1]]), 1, [])
+    return Shape(vertices[:, [0, 2, 1]], faces[:, ::-1])
+
+
+def machine(outline: np.ndarray, height: float, cuts: list[Cut]) -> Shape:
     """Extrude an outline, less cuts from its top that touch neither it nor each other."""
     triangles = [
         _face([outline, *(cut.outline for cut in cuts)], height),
@@ -76,7 +91,14 @@ def machine(outline: np.ndarray, height: float, cuts: list[Cut]) -> tuple[np.nda
         *(_face([cut.outline], cut.floor) for cut in cuts if cut.floor),
     ]
     vertices, faces = np.unique(np.concatenate(triangles).reshape(-1, 3), axis=0, return_inverse=True)
-    return vertices, faces.reshape(-1, 3)
+    return Shape(vertices, faces.reshape(-1, 3))
+
+
+def _rounded(length: float, width: float) -> np.ndarray:
+    """Two half circles: a hole, or a slot if it is longer than wide."""
+    angles = (np.arange(SEGMENTS) + 0.5) * 2 * np.pi / SEGMENTS
+    x, y = np.cos(angles), np.sin(angles)
+    return np.stack([width * x + np.sign(x) * (length - width), width * y], 1)
 
 
 def _lift(points: np.ndarray, z: float) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mrcnn.errors import InputError, require_choice, require_integer
-from mrcnn.storage import StrPath, load_arrays, reading, save_arrays
+from mrcnn.storage import StrPath, atomic, load_arrays, reading, save_arrays
 from mrcnn.voxels.blocks import block_words, grid_words
 
 if TYPE_CHECKING:
@@ -91,12 +91,16 @@ class Voxels:
         return dense.reshape(c * f, c * f, c * f).T
 
     def to_trimesh(self) -> "VoxelGrid":
-        """The fine grid, in place. `.export("part.binvox")` on the result writes binvox."""
+        """The fine grid, in the source's units and position."""
         import trimesh
 
         first_centre = self.origin + self.pitch / 2
         transform = trimesh.transformations.scale_and_translate(self.pitch, first_centre)
         return trimesh.voxel.VoxelGrid(np.ascontiguousarray(self.to_dense()), transform)
+
+    def save_binvox(self, path: StrPath) -> None:
+        with atomic(path) as partial:
+            partial.write_bytes(self.to_trimesh().export(file_type="binvox"))
 
     def save(self, path: StrPath) -> None:
         fields = {name: getattr(self, name) for name in ("coarse", "fine", "kind", "pitch")}

@@ -1,0 +1,63 @@
+"""Running the notebook series with papermill, in this interpreter's environment."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+
+from mrcnn.errors import InputError
+from mrcnn.paper.results import Results
+from mrcnn.paper.study import Study
+from mrcnn.paper.tables import readable
+
+SERIES = ("01_voxelize", "02_train_sweeps", "03_memory_profile", "04_tables_and_figures")
+
+
+class OwnKernel(AsyncKernelManager):
+    """Ignores registered kernels, whose "python3" may belong to another environment."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+
+def notebook_folder() -> Path:
+    """In a wheel the notebooks lie inside the package; in a checkout, beside it."""
+    packaged = Path(__file__).with_name("notebooks")
+    return packaged if packaged.is_dir() else Path(__file__).parents[2] / "notebooks"
+
+
+def run_notebook(name: str, output: Path, **parameters: Any) -> None:
+    output.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        papermill.execute_notebook(
+            notebook_folder() / f"{name}.ipynb",
+            output,
+            parameters,
+            progress_bar=False,
+            stderr_file=sys.stderr,
+            kernel_manager_class=OwnKernel,
+        )
+    except papermill.PapermillExecutionError as error:
+        cause = (
+            error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue} (see {output})"
+        )
+        raise InputError(f"{name}: {cause}") from None
+
+
+def reproduce(study: Study, **sweep_parameters: Any) -> str:
+    """Run notebooks 01 to 04, and return Table 2 and where the outputs are."""
+    study.source  # noqa: B018  # download here, where the progress bar is seen
+    executed = study.cache.parent / "notebooks" / study.name
+    for name in SERIES:
+        print(f"Running {name}.ipynb", file=sys.stderr, flush=True)
+        extra = sweep_parameters if name == "02_train_sweeps" else {}
+        run_notebook(name, executed / f"{name}.ipynb", **asdict(study), **extra)
+    results = Results(study)
+    table = readable(results.table("table2")).to_markdown(index=False, disable_numparse=True)
+    places = {"Tables": study.results, "Figures": study.figures, "Executed notebooks": executed}
+    lines = [f"{title}: {study.show(path)}/" for title, path in places.items()]
+    return "\n".join([f"\nTable 2. {results.data_note}; {results.sweep_note}.\n", table, "", *lines])

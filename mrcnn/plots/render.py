@@ -1,0 +1,102 @@
+"""Ray casting straight through the two-level structure, so that a picture costs pixels, not cells."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from numba import njit
+
+from mrcnn.voxels.grid import Voxels
+
+FRONT, BACK = (0.62, -1.0, 0.66), (-0.62, 1.0, 0.66)  # directions to the camera
+_FACE_LIGHT = np.array([0.7, 0.85, 1.0])
+
+
+def render(
+    voxels: Voxels,
+    colours: str | np.ndarray,
+    level: str = "fine",
+    *,
+    cut: bool = False,
+    view: tuple[float, float, float] = FRONT,
+    pixels: int = 440,
+) -> np.ndarray:
+    """An RGB image of the "fine" or "coarse" cells.
+
+    `colours` is one colour, or (coarse**3, 3) with one a coarse cell. `cut` removes the near quarter.
+    """
+    fine = voxels.fine if level == "fine" else 1
+    size = voxels.coarse * fine
+    towards = np.array(view) / np.linalg.norm(view)
+    right = np.cross([0, 0, 1], towards) / np.hypot(*towards[:2])
+    up = np.cross(towards, right)
+    steps = np.linspace(-0.8, 0.8, pixels) * size
+    eyes = size / 2 + towards * size - steps[:, None, None] * up + steps[None, :, None] * right
+
+    rows = np.where(voxels.boundary & (fine > 1), voxels.prefix_sum, -1)
+    cell, axis, depth = (np.full(pixels * pixels, -1, kind) for kind in (np.int64, np.int64, np.float64))
+    grid = voxels.coarse_grid, rows, voxels.fine_bits, voxels.coarse, fine
+    _cast(eyes.reshape(-1, 3), -towards, *grid, cut, cell, axis, depth)
+
+    hit = cell >= 0
+    light = _FACE_LIGHT[axis[hit]] * (1 - 0.3 * (depth[hit] / size - 0.5).clip(0, 1))
+    points = eyes.reshape(-1, 3)[hit] - depth[hit, None] * towards
+    edge = np.where(rows[cell[hit]] >= 0, 1, fine)[:, None]  # of the cell that was hit
+    pixel = 1.6 * size / pixels
+    near_edge = np.abs((points / edge + 0.5) % 1 - 0.5) * edge < 0.5 * pixel
+    light[(near_edge.sum(1) > 1) & (edge[:, 0] > 5 * pixel)] *= 0.72
+    image = np.ones((pixels * pixels, 3))
+    image[hit] = (np.array(to_rgb(colours)) if isinstance(colours, str) else colours[cell[hit]]) * light[
+        :, None
+    ]
+    image, depth = image.reshape(pixels, pixels, 3), depth.reshape(pixels, pixels)
+    for direction in (0, 1):  # outline where the depth jumps
+        image[np.abs(depth - np.roll(depth, 1, direction)) > max(6 * pixel, 2)] *= 0.55
+    return image
+
+
+def show(axes: Axes, image: np.ndarray, title: str = "") -> None:
+    axes.imshow(image)
+    axes.set_axis_off()
+    axes.set_title(title)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _cast(
+    eyes: np.ndarray,
+    ray: np.ndarray,
+    occupied: np.ndarray,
+    rows: np.ndarray,
+    blocks: np.ndarray,
+    coarse: int,
+    fine: int,
+    cut: bool,
+    cells: np.ndarray,
+    axes: np.ndarray,
+    depths: np.ndarray,
+) -> None:
+    """For each ray: the coarse cell that it hits, the axis of the face, and how far it went."""
+    size, half = coarse * fine, coarse // 2 * fine
+    for pixel in range(len(eyes)):
+        ex, ey, ez = eyes[pixel, 0], eyes[pixel, 1], eyes[pixel, 2]
+        depth, axis = -np.inf, 0
+        for a in range(3):
+            entry = ((0 if ray[a] > 0 else size) - eyes[pixel, a]) / ray[a]
+            if entry > depth:
+                depth, axis = entry, a
+        while True:
+            ahead = depth + 1e-6
+            fx, fy, fz = ex + ahead * ray[0], ey + ahead * ray[1], ez + ahead * ray[2]
+            if min(fx, fy, fz) < 0 or max(fx, fy, fz) >= size:
+                break
+            x, y, z = int(fx), int(fy), int(fz)
+            cell, stride = (z // fine * coarse + y // fine) * coarse + x // fine, fine
+            if occupied[cell] and not (cut and (x >= half) == (ray[0] < 0) and (y >= half) == (ray[1] < 0)):
+                bit, stride = (z % fine * fine + y % fine) * fine + x % fine, 1
+                if rows[cell] < 0 or blocks[rows[cell], bit >> 6] >> (bit & 63) & 1:
+                    cells[pixel], axes[pixel], depths[pixel] = cell, axis, depth
+                    break
+            tx = ((x // stride + (ray[0] > 0)) * stride - ex) / ray[0]
+            ty = ((y // stride + (ray[1] > 0)) * stride - ey) / ray[1]
+            tz = ((z // stride + (ray[2] > 0)) * stride - ez) / ray[2]
+            depth = max(ahead, min(tx, ty, tz))
+            axis = 0 if tx <= min(ty, tz) else 1 if ty <= tz else 2

@@ -1,0 +1,68 @@
+"""The look that all figures share, and writing them out."""
+
+import io
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from mrcnn.storage import atomic
+
+# From Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+BLUE, SKY, ORANGE, VERMILION, GREEN, GREY = "#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73", "#C4C4C4"
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "figure.titlesize": 10.5,
+    "figure.labelsize": 7.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # class names are text, dollar signs and all
+    "pdf.fonttype": 42,
+}
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def styled(draw: Callable[P, R]) -> Callable[P, R]:
+    @wraps(draw)
+    def in_style(*args: P.args, **kwargs: P.kwargs) -> R:
+        with matplotlib.rc_context(_STYLE):
+            return draw(*args, **kwargs)
+
+    return in_style
+
+
+class Picture(Figure):
+    """A figure that a notebook shows even though pyplot was never imported."""
+
+    def __init__(self, width: float, height: float, title: str = "", note: str = "") -> None:
+        super().__init__((width, height), layout="constrained")
+        if title:
+            self.suptitle(title)
+        if note:
+            self.supxlabel(note, color="#555555", wrap=True)
+
+    def _repr_png_(self) -> bytes:
+        return to_png(self)
+
+    def __repr__(self) -> str:
+        return "<Figure>"
+
+
+@styled
+def to_png(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=90)
+    return buffer.getvalue()
+
+
+@styled
+def save_figure(figure: Figure, folder: Path, name: str) -> None:
+    """As PNG and PDF, with no date inside, so that redrawing gives the same files."""
+    for extension, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+        with atomic(folder / f"{name}.{extension}") as partial:
+            figure.savefig(partial, format=extension, dpi=200, metadata=metadata)
