@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,26 @@ import psutil
 import torch
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
+from mrcnn.benchmarks.voxelizing import sample_files
 from mrcnn.dataset.store import VoxelDataset
 from mrcnn.learning.devices import choose_device, describe_device
 from mrcnn.learning.recipe import Recipe
 from mrcnn.learning.training import Trainer
 from mrcnn.provenance import current_commit
+from mrcnn.shapes.read import read_shape
+from mrcnn.voxels.build import voxelize
 
+GRIDS = ((8, 1), (8, 4), (32, 1), (32, 4), (64, 4), (128, 1))
 SMALL_BATCHES = (2, 4)
 SURELY_FITS_CELLS = 2**22  # coarse cells in a batch
 USABLE_SHARE = 0.6  # of the free memory
+
+
+def sample_at_each_resolution(source: Path, count: int) -> list[VoxelDataset]:
+    """The same random shapes on each grid of Fig. 6b. Labels do not affect memory, so they alternate."""
+    shapes = [read_shape(file, "auto") for file in sample_files(source, count)]
+    labels = [str(i % 10) for i in range(len(shapes))]
+    return [VoxelDataset.from_voxels([voxelize(shape, *grid) for shape in shapes], labels) for grid in GRIDS]
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:

@@ -2,6 +2,8 @@
 
 import ast
 import difflib
+import re
+from pathlib import Path
 from typing import Any
 
 from mrcnn.errors import InputError
@@ -9,12 +11,18 @@ from mrcnn.errors import InputError
 _TYPES = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
 
 
+def resolve(path: str = "") -> Path:
+    """Relative paths start in the repository, also when the kernel starts in its notebooks/."""
+    here = Path.cwd()
+    return (here.parent if here.name == "notebooks" else here) / Path(path).expanduser()
+
+
 def read_parameters(namespace: dict[str, Any]) -> dict[str, Any]:
     """The values of the parameters that the notebook's parameters cell declares with a type."""
     declared: dict[str, str] = {}
     assigned: set[str] = set()
     for cell in namespace["In"]:
-        is_declaration = "\nprofile: str = " in f"\n{cell}"
+        is_declaration = re.search(r"^data: str = ", cell, re.M)  # every notebook has this one
         if is_declaration:  # only its latest version counts, should it have been edited and run again
             declared, assigned = {}, set()
         if is_declaration or cell.startswith("# Parameters\n"):

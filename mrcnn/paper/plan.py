@@ -95,13 +95,21 @@ class Plan:
             if candidate.dataset == self.dataset and seed < candidate.seeds:
                 yield self._candidate(name, "search", seed)
 
+    def all_runs(self) -> list[Run]:
+        """For a dry run: the first architecture stands in for winners that are not yet known."""
+        return self.first_runs() + self._refits(
+            {(g.coarse, g.fine): self.architectures[0] for g in REPRESENTATIONS}
+        )
+
     def final_runs(self, records: Sequence[Record]) -> list[Run]:
         """The architectures that did best on validation data, refitted on the whole training split."""
-        winners = best_architectures(to_table(records)) if "finals" in self.parts else {}
+        return self._refits(best_architectures(to_table(records)))
+
+    def _refits(self, winners: dict[tuple[int, int], str]) -> list[Run]:
         return [
             self._paper(settings, "final", winners[settings.coarse, settings.fine], seed)
             for settings in REPRESENTATIONS
-            if (settings.coarse, settings.fine) in winners
+            if "finals" in self.parts and (settings.coarse, settings.fine) in winners
             for seed in range(self.seeds)
         ]
 

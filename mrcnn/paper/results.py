@@ -17,6 +17,7 @@ from mrcnn.paper.modelnet import count_shapes
 from mrcnn.paper.records import Record, load_record, to_table, write_record
 from mrcnn.paper.study import Study
 from mrcnn.storage import to_csv, write_text
+from mrcnn.voxels.build import GridSettings
 from mrcnn.voxels.grid import representation
 
 _WRITTEN_BY = {
@@ -64,11 +65,14 @@ class Results:
                 self.study.results / f"examples/{each.coarse}x{each.fine}.npz"
             )
 
-    def require_same_data(self, data: VoxelDataset) -> None:
-        if self.about["fingerprints"][f"{data.coarse}x{data.fine}"] != data.fingerprint:
+    def checked_voxels(self, grid: GridSettings) -> VoxelDataset:
+        """The data set, which must be the one that notebook 01 described."""
+        expected = self.about["fingerprints"][f"{grid.coarse}x{grid.fine}"]
+        if (data := self.study.voxels(grid)).fingerprint != expected:
             raise InputError(
                 "the data has changed: run notebooks/01_voxelize.ipynb first, with the same parameters"
             )
+        return data
 
     def write_runs(self, records: Sequence[Record]) -> None:
         """Keep every record, and list the search apart, since it never sees the test split."""

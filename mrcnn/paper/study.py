@@ -11,7 +11,7 @@ from mrcnn.dataset.store import VoxelDataset
 from mrcnn.errors import InputError, require_choice, require_integer
 from mrcnn.learning.recipe import ARCHITECTURES, RECIPES
 from mrcnn.paper import modelnet
-from mrcnn.paper.parameters import read_parameters
+from mrcnn.paper.parameters import read_parameters, resolve
 from mrcnn.paper.plan import DEFAULT_ARCHITECTURE, FAMILY, PARTS, Plan
 from mrcnn.paper.search import BEST
 from mrcnn.shapes.files import find_shapes
@@ -68,12 +68,6 @@ class Study:
         return self.profile == "quick"
 
     @cached_property
-    def root(self) -> Path:
-        """Where relative paths start: the repository, also when the kernel starts in notebooks/."""
-        here = Path.cwd()
-        return here.parent if here.name == "notebooks" else here
-
-    @cached_property
     def name(self) -> str:
         if self.is_quick or self.dataset or not self.data:
             return SYNTHETIC if self.is_quick else self.dataset.lower() or "modelnet10"
@@ -95,11 +89,11 @@ class Study:
         """The folder or zip of meshes, generated or downloaded if need be."""
         if self.is_quick:
             return write_parts(self.cache / "synthetic-parts", train=80, test=25)
-        return self._resolve(self.data) if self.data else modelnet.download(self.name)
+        return resolve(self.data) if self.data else modelnet.download(self.name)
 
     @property
     def cache(self) -> Path:
-        return self._resolve(self.output_dir) / "build" / "cache"
+        return resolve(self.output_dir) / "build" / "cache"
 
     @property
     def results(self) -> Path:
@@ -113,7 +107,7 @@ class Study:
         """The run records of the results folder named by `resume_from`."""
         if not resume_from:
             return None
-        if not (folder := self._resolve(resume_from) / "runs").is_dir():
+        if not (folder := resolve(resume_from) / "runs").is_dir():
             raise InputError(f"resume_from: {resume_from} is not a results folder with run records")
         return folder
 
@@ -136,21 +130,18 @@ class Study:
 
     def show(self, path: Path) -> str:
         """A path as the user would type it from the repository."""
-        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+        return (path.relative_to(resolve()) if path.is_relative_to(resolve()) else path).as_posix()
 
     def __repr__(self) -> str:
         where = f"{self.show(self.results)}/ and {self.show(self.figures)}/"
         return f"The {self.profile} profile on {self.title}, with its outputs in {where}"
 
-    def _resolve(self, path: str) -> Path:
-        return self.root / Path(path).expanduser()
-
     def _output(self, kind: str) -> Path:
         is_trial = any((self.epochs, self.seeds, self.architectures, self.parts))
         default = "build/quick" if self.is_quick else "build/trial" if is_trial else ""
-        folder = self._resolve(self.output_dir or default)
+        folder = resolve(self.output_dir or default)
         # Even when pointed at the repository, the quick profile leaves the paper's results alone.
-        on_top = self.name == "modelnet10" or (self.is_quick and folder.resolve() != self.root.resolve())
+        on_top = self.name == "modelnet10" or (self.is_quick and folder.resolve() != resolve().resolve())
         return folder / kind / ("" if on_top else self.name)
 
 

@@ -36,6 +36,7 @@ def run_sweep(
     jobs: int = 0,
     scheduler: str = "",
     resume_from: Path | None = None,
+    only_finished: bool = False,
 ) -> list[Record]:
     """A record for each run, training only those that `folder` and `resume_from` do not hold.
 
@@ -45,7 +46,7 @@ def run_sweep(
     keys = [run.key(datasets[run.grid]) for run in runs]
     records = {key: record for key in keys if (record := _finished(key, folder, resume_from))}
     pending = list({key: run for key, run in zip(keys, runs, strict=True) if key not in records}.values())
-    if pending:
+    if pending and not only_finished:
         on_gpu = not scheduler and choose_device(device).type == "cuda"
         gpus = 1 if ":" in device else torch.cuda.device_count()
         jobs = min(len(pending), jobs or (gpus if on_gpu else max(1, cpu_count() // CORES_PER_JOB)))
@@ -60,7 +61,7 @@ def run_sweep(
                 finished = _in_process(pending, datasets, folder, device, bar)
             for record in finished:
                 records[record["key"]] = record
-    return [records[key] for key in keys]
+    return [records[key] for key in keys if key in records]
 
 
 def dry_run(
