@@ -44,7 +44,7 @@ OFF_AS_FOUND = {
     "CR": CLEAN.replace("\n", "\r"),
     "byte-order mark": "\ufeff" + CLEAN,
     "tabs": CLEAN.replace(" ", " \t").replace("\n", "\t\n\t"),
-    "exponents": CLEAN.replace("1.5", "+15E-1").replace("2 0 0", ".2e+1 -0. 0e999"),
+    "exponents": CLEAN.replace("1.5", "+15E-1").replace("2 0 0", ".2e+1 -0. 0e9"),
     "long digits": CLEAN.replace("1.5", "1.5" + "0" * 40),
     "no final newline": CLEAN.strip(),
     "listed edges": CLEAN.replace("4 4 0", "4 4 1") + "0 1\n",

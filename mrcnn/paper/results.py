@@ -130,7 +130,7 @@ class Results:
             "seed": sweep.seed.nunique(),
             "epoch": sweep.epochs.max(),
         }
-        note = ", ".join(f"{count} {name}{'s' * (count != 1)}" for name, count in sizes.items())
+        note = ", ".join(f"{count} {name}{'' if count == 1 else 's'}" for name, count in sizes.items())
         failed = int((self.runs.status != "ok").sum())
         short = "short run: " if sizes["architecture"] < 6 or sizes["epoch"] < 30 else ""
         return f"{short}{note}" + (f"; {failed} runs failed" if failed else "")

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from mrcnn.learning.recipe import Recipe
+from mrcnn.learning.recipe import Architecture, Recipe
 
 
 class Candidate(NamedTuple):

@@ -1,0 +1,201 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from scipy.spatial.transform import Rotation
+
+import mrcnn
+from mrcnn import storage
+from mrcnn.learning.augment import detect_rotation
+from mrcnn.plots.style import to_png
+from mrcnn.shapes.read import Shape, read_shape
+
+
+def train(data, epochs=3, **settings):
+    return mrcnn.train(data, epochs, device="cpu", progress=False, **settings)
+
+
+def weights(model):
+    return torch.cat([value.flatten().float() for value in model.network.state_dict().values()])
+
+
+def command(*arguments, cwd=None):
+    executable = Path(sys.executable).with_name("mrcnn")
+    return subprocess.run([executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+
+
+def test_the_same_seed_gives_the_same_run(parts):
+    first = train(parts, seed=1)
+    torch.manual_seed(5)
+    state = torch.get_rng_state()
+    assert torch.equal(weights(first), weights(train(parts, seed=1)))
+    assert not torch.equal(weights(first), weights(train(parts, seed=2)))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_shuffling_test_labels_changes_no_prediction(parts):
+    from mrcnn.learning.inference import make_resident, probabilities
+
+    labels = parts.labels.copy()
+    labels[parts.is_test] = np.random.default_rng(0).permutation(labels[parts.is_test])
+    found = []
+    for data in (parts, replace(parts, labels=labels)):
+        model = train(data)
+        resident = make_resident(data.split("test"), model.recipe, torch.device("cpu"))
+        found.append(probabilities(model.network, resident, model.recipe))
+    assert np.array_equal(*found) and not np.array_equal(labels, parts.labels)
+
+
+@pytest.mark.parametrize(("optimizer", "selection"), [("adam", "gradcam"), ("sgd", "random"), ("adadelta", "all")])
+def test_each_optimizer_and_selection_trains_both_networks(parts, optimizer, selection):
+    model = train(parts, 10, optimizer=optimizer, selection=selection)
+    untrained = train(parts, 1, learning_rate=0)
+    assert model.score(parts.split("train")) > 70
+    change = model.network.fine.convolution.weight - untrained.network.fine.convolution.weight
+    assert change.abs().max() > 0.005
+
+
+@pytest.mark.parametrize("settings", [{"epochs": 0}, {"fraction": 40}, {"selection": "top"}, {"fracton": 0.4}, {"seed": -1}])
+def test_bad_settings_are_refused(parts, settings):
+    with pytest.raises(mrcnn.InputError, match=next(iter(settings))):
+        train(parts, **settings)
+
+
+def test_rotation_augmentation_follows_the_data(parts, parts_folder):
+    shapes = [read_shape(parts_folder / name) for name in parts.names]
+    quarter = Rotation.create_group("O")
+    turns = {
+        "none": Rotation.identity(len(shapes)),
+        "quarter": quarter[np.random.default_rng(0).integers(24, size=len(shapes))],
+        "any": Rotation.random(len(shapes), 0),
+    }
+    for expected, rotations in turns.items():
+        grids = [mrcnn.voxelize(Shape(r.apply(s.vertices), s.faces), 32, 1) for r, s in zip(rotations, shapes, strict=True)]
+        assert detect_rotation(mrcnn.VoxelDataset.from_voxels(grids, parts.labels.astype(str))) == expected
+
+
+def test_a_saved_model_predicts_identically_alone_or_in_company(model, parts_folder, tmp_path):
+    model.save(tmp_path / "model.safetensors")
+    together = model.predict(parts_folder / "small_holes")
+    loaded = mrcnn.load(tmp_path / "model.safetensors")
+    assert list(together) == ["path", "label", "probability"] and len(together) == 20
+    assert [loaded.predict(path).iloc[0].tolist() for path in together.path] == together.values.tolist()
+
+
+def test_files_of_format_version_1_still_open():
+    folder = Path(__file__).parent / "format_1"
+    data = mrcnn.VoxelDataset.load(folder / "data.npz")
+    voxels, model = mrcnn.Voxels.load(folder / "grid.npz"), mrcnn.load(folder / "model.safetensors")
+    expected = json.loads((folder / "expected.json").read_text())
+    assert voxels.to_dense().sum() == expected["cells"] and np.array_equal(voxels.to_dense(), data[0][0].to_dense())
+    found = model.predict([voxels for voxels, _ in data])
+    assert found.label.tolist() == expected["labels"]
+    assert found.probability.tolist() == pytest.approx(expected["probabilities"], abs=1e-3)
+
+
+def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
+    path = tmp_path / "model.safetensors"
+    model.save(path)
+    whole = path.read_bytes()
+    for content in (b"", whole[:-9], whole[:-1] + bytes([whole[-1] ^ 1]), whole.replace(b"large_hole", b"large_mole")):
+        path.write_bytes(content)
+        with pytest.raises(mrcnn.InputError, match="model.safetensors: damaged"):
+            mrcnn.load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", 2)
+        model.save(path)
+    with pytest.raises(mrcnn.InputError, match="newer"):
+        mrcnn.load(path)
+
+
+def test_a_model_never_uses_the_wrong_grid(model):
+    for source in (mrcnn.voxelize(trimesh.creation.box(), 8, 2), np.random.default_rng(0).random((99, 3))):
+        with pytest.raises(mrcnn.InputError, match="trained on 8×4 solid"):
+            model.predict(source)
+
+
+def test_y_up_files_are_turned_by_format_or_on_request(model, parts, parts_folder, tmp_path):
+    upright = parts_folder / parts.names[0]
+    lying = trimesh.load(upright).apply_transform(trimesh.transformations.euler_matrix(-np.pi / 2, 0, 0))
+    for name in ("part.glb", "part.obj"):
+        lying.export(tmp_path / name)
+    expected = model.predict(upright).probability[0]
+    assert model.predict(tmp_path / "part.glb").probability[0] == expected
+    assert model.predict(tmp_path / "part.obj", up="y").probability[0] == expected
+    assert model.predict(tmp_path / "part.obj").probability[0] != expected
+
+
+def test_an_explanation_shows_the_cells_that_were_refined(model, parts, parts_folder):
+    path = parts_folder / parts.names[0]
+    explanation = replace(model, classes=[rf"<b>$\x{i}$" for i in range(6)]).explain(path)
+    boundary = explanation.voxels.boundary.reshape(8, 8, 8).T
+    assert explanation.probability == model.predict(path).probability[0]
+    assert explanation.selected[boundary].mean() == pytest.approx(0.4, abs=0.01)
+    assert explanation.saliency[explanation.selected].min() >= explanation.saliency[boundary & ~explanation.selected].max()
+    assert to_png(explanation.plot()).startswith(b"\x89PNG")
+    view = explanation.view()
+    assert "<b>" not in view.layout.title.text and np.ptp(view.data[0].x) == pytest.approx(100)
+
+
+def test_the_pretrained_model_knows_a_table_and_a_chair():
+    def furniture(*boxes):
+        return trimesh.util.concatenate([trimesh.creation.box(bounds=np.reshape(b, (2, 3))) for b in boxes])
+
+    def legs(width, depth, height):
+        return [(x, y, 0, x + 5, y + 5, height) for x in (0, width - 5) for y in (0, depth - 5)]
+
+    table = furniture((0, 0, 70, 90, 160, 74), *legs(90, 160, 70))
+    chair = furniture((0, 0, 42, 45, 45, 47), (0, 40, 47, 45, 45, 92), *legs(45, 45, 42))
+    assert mrcnn.pretrained().predict([table, chair]).label.tolist() == ["table", "chair"]
+    assert Path(mrcnn.__file__).with_name("modelnet10.safetensors").stat().st_size <= 5e6
+
+
+def test_the_examples_in_the_docs_run(parts_folder, tmp_path, monkeypatch):
+    text = (Path(__file__).parents[1] / "docs" / "own-data.md").read_text().partition("## With your own torch code")[2]
+    examples = re.findall(r"```python\n(.*?)```", text, re.S)
+    shutil.copytree(parts_folder, tmp_path / "parts")
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    loop, custom = {}, {}
+    for example, namespace in zip(examples, (loop, custom), strict=True):
+        assert example.count("\n") <= 15
+        exec(example, namespace)
+    assert loop["loss"] < 1.4  # an untrained network has log 6 = 1.8
+    assert custom["model"].score(custom["data"]) > 35
+    with pytest.raises(mrcnn.InputError, match="custom coarse network"):
+        mrcnn.load("custom.safetensors")
+
+
+def test_train_and_predict_commands(parts_folder, tmp_path):
+    for label, name in (("large_hole", "=hole"), ("small_slots", "slots")):
+        shutil.copytree(parts_folder / label, tmp_path / "my parts" / name)
+    training = ("train", "my parts", "--coarse", 8, "--epochs", 10)
+    assert "Test accuracy" in command(*training, cwd=tmp_path).stdout
+    assert "exists" in command(*training, cwd=tmp_path).stderr
+    predicting = ("predict", "my parts/=hole/train", "--model", "model.safetensors", "--format")
+    assert [row["label"] for row in json.loads(command(*predicting, "json", cwd=tmp_path).stdout)] == ["=hole"] * 16
+    assert command(*predicting, "csv", cwd=tmp_path).stdout.count(",'=hole,") == 16
+
+
+def test_the_voxelize_command_keeps_good_files_and_names_bad_ones(parts_folder, tmp_path):
+    shutil.copytree(parts_folder / "large_hole" / "test", tmp_path / "in")
+    (tmp_path / "in" / "bad.off").write_text("OFF")
+    refused = command("voxelize", "in", "--coarse", 8, cwd=tmp_path)
+    assert refused.returncode == 1 and "bad.off" in refused.stderr
+    assert [mrcnn.Voxels.load(path).coarse for path in (tmp_path / "in-voxels").iterdir()] == [8] * 4
+    skipped = command("voxelize", "in", "--skip-bad", cwd=tmp_path)
+    assert skipped.returncode == 0 and "bad.off" in skipped.stderr
+
+
+def test_errors_are_one_line():
+    result = command("voxelize", "absent.stl")
+    assert (result.returncode, result.stderr) == (1, "mrcnn: error: absent.stl: no such file\n")
+    assert command("--version").stdout == f"mrcnn {mrcnn.__version__}\n"

@@ -1,0 +1,152 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trimesh
+
+import mrcnn
+from mrcnn import storage
+from mrcnn.dataset import folder as folder_module
+from mrcnn.shapes.parts import make_part
+
+from_folder = mrcnn.VoxelDataset.from_folder
+
+
+def write(root, names, same=()):
+    for seed, name in enumerate(names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        part = make_part("small_holes", np.random.default_rng(999 if name in same else seed))
+        trimesh.Trimesh(*part).export(root / name)
+    return root
+
+
+@pytest.fixture
+def voxelized(monkeypatch):
+    """The names of the files that get voxelized."""
+    names, real = [], folder_module.voxelize_many
+
+    def spy(files, *options):
+        names.extend(Path(str(file)).name for file in files)
+        return real(files, *options)
+
+    monkeypatch.setattr(folder_module, "voxelize_many", spy)
+    return names
+
+
+def test_the_store_holds_what_voxelize_gives(parts, parts_folder, tmp_path):
+    parts.save(tmp_path / "set.npz")
+    loaded = mrcnn.VoxelDataset.load(tmp_path / "set.npz")
+    for name, (voxels, label) in zip(loaded.names, loaded, strict=True):
+        expected = mrcnn.voxelize(parts_folder / name, 8, 4)
+        assert np.array_equal(voxels.to_dense(), expected.to_dense()) and voxels.pitch == expected.pitch
+        assert name.startswith(loaded.classes[label] + "/")
+    assert loaded.is_test.tolist() == ["/test/" in name for name in loaded.names]
+
+
+def test_only_changes_are_voxelized_again(tmp_path, voxelized):
+    root = write(tmp_path / "set", ["a/train/1.off", "a/test/2.off", "b/train/3.off", "b/test/4.off", "b/test/5.off"])
+    first = from_folder(root)
+    voxelized.clear()
+    assert from_folder(root).fingerprint == first.fingerprint and not voxelized
+    shutil.copy2(root / "b/train/3.off", root / "a/train/1.off")
+    changed = from_folder(root)
+    assert voxelized == ["1.off"] and changed.fingerprint != first.fingerprint
+    (root / "b/test/5.off").unlink()
+    assert len(from_folder(root)) == 4 and voxelized == ["1.off"]
+    assert from_folder(root, solid=False).kind == "surface" and len(voxelized) == 5
+
+
+def test_a_damaged_store_is_rebuilt(parts, parts_folder, tmp_path):
+    from_folder(parts_folder, 8, 4, cache=tmp_path)
+    (store,) = tmp_path.iterdir()
+    store.write_bytes(store.read_bytes()[:999])
+    assert from_folder(parts_folder, 8, 4, cache=tmp_path).fingerprint == parts.fingerprint
+
+
+def test_bad_files_are_all_named_and_cost_no_other_work(tmp_path, voxelized):
+    root = write(tmp_path / "set", [f"{label}/{i}.off" for label in "ab" for i in range(3)])
+    for name in ("a/empty.off", "b/native.sldprt"):
+        (root / name).write_text("")
+    with pytest.raises(mrcnn.InputError, match=r"(?s)empty\.off.*native\.sldprt"):
+        from_folder(root)
+    voxelized.clear()
+    with pytest.warns(UserWarning, match=r"(?s)empty\.off.*native\.sldprt"):
+        assert len(from_folder(root, skip_bad=True)) == 6
+    assert voxelized == ["empty.off", "native.sldprt"]
+
+
+@pytest.mark.parametrize("pattern", ["{c}/{s}/{i}", "{s}/{c}/{i}", "Parts v2/{c}/{s}/more/{i}"])
+@pytest.mark.parametrize("zipped", [False, True])
+def test_layouts_with_a_split_in_mixed_formats(tmp_path, pattern, zipped):
+    names = [pattern.format(c=c, s=s, i=i) for c in ("bolt", "écrou") for s in ("Train", "test") for i in ("1.stl", "2.ply")]
+    root = write(tmp_path / "set", names)
+    data = from_folder(shutil.make_archive(root, "zip", root) if zipped else root, 4, 2)
+    assert data.classes == ["bolt", "écrou"] and sorted(data.names) == sorted(names)
+    assert data.labels.tolist() == ["écrou" in name for name in data.names]
+    assert data.is_test.tolist() == ["test" in name for name in data.names]
+
+
+def test_a_made_split_is_seeded_stratified_and_keeps_twins_together(tmp_path):
+    names = [f"{label}/{i}.off" for label, count in (("a", 20), ("b", 10)) for i in range(count)]
+    twins = ["a/0.off", "a/1.off", "b/0.off"]
+    root, splits = write(tmp_path / "set", names, twins), set()
+    for seed in range(12):
+        data = from_folder(root, seed=seed)
+        assert len({data.is_test[data.names.index(name)] for name in twins}) == 1
+        assert np.bincount(data.labels[data.is_test]).tolist() in ([4, 2], [5, 2])
+        assert np.array_equal(data.is_test, from_folder(root, 2, 1, seed=seed).is_test)
+        splits.add(data.is_test.tobytes())
+    assert len(splits) == 12
+
+
+def test_validation_is_a_fixed_stratified_part_of_the_training_split(parts, parts_folder):
+    validation, fit = parts.split("validation"), parts.split("fit")
+    assert sorted(validation.names + fit.names) == parts.split("train").names
+    assert np.bincount(validation.labels).tolist() == [2] * 6
+    assert validation.names == from_folder(parts_folder, 4, 1).split("validation").names
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a/1.off", "a/2.off"], "single class"),
+        (["a/train/1.off", "a/test/2.off"], "single class"),
+        (["a/1.off", "a/2.off", "b/3.off"], "'b' has one file; add more"),
+        (["a/1.off", "a/2.off", "b/3.off", "b/4.off", "c/"], "'c' is empty; add"),
+        (["a/1.off", "b/2.off", "3.off"], "3.off is in no class folder"),
+        (["a/train/1.off", "a/test/2.off", "b/3.off"], "neither train nor test"),
+        (["a/train/1.off", "a/test/2.off", "b/test/3.off", "b/test/4.off"], "only test files"),
+        (["a/"], "no shape files"),
+    ],
+)
+def test_unusable_folders_say_what_to_do(tmp_path, names, message):
+    write(tmp_path, [name for name in names if not name.endswith("/")])
+    for name in names:
+        if name.endswith("/"):
+            (tmp_path / name).mkdir()
+    with pytest.raises(mrcnn.InputError, match=message):
+        from_folder(tmp_path)
+
+
+def test_newer_foreign_and_pickled_files_are_refused(parts, tmp_path, monkeypatch):
+    path = tmp_path / "file.npz"
+    parts[0][0].save(path)
+    with pytest.raises(mrcnn.InputError, match="holds a voxel grid, not a voxel data set"):
+        mrcnn.VoxelDataset.load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", 2)
+        parts.save(path)
+    with pytest.raises(mrcnn.InputError, match="version 2, newer"):
+        mrcnn.VoxelDataset.load(path)
+    np.savez(path, header=np.array([print], object))
+    with pytest.raises(mrcnn.InputError, match="allow_pickle"):
+        mrcnn.VoxelDataset.load(path)
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    storage.write_text(tmp_path / "table.csv", "old")
+    with pytest.raises(KeyboardInterrupt), storage.atomic(tmp_path / "table.csv") as partial:
+        partial.write_text("ne")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

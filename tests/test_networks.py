@@ -1,0 +1,185 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import mrcnn
+from mrcnn.learning.augment import NOISE_SHAPE, augment
+from mrcnn.learning.batches import Resident
+from mrcnn.learning.gradcam import find_feature_layer, gradcam
+from mrcnn.learning.networks import Fold
+from mrcnn.learning.recipe import ARCHITECTURES
+from mrcnn.learning.selection import saliency_function, select
+from mrcnn.shapes.parts import make_part
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def few_parts(coarse, fine):
+    shapes = [make_part(name, np.random.default_rng(0)) for name in ("large_hole", "small_slots", "large_pocket")]
+    return mrcnn.VoxelDataset.from_voxels([mrcnn.voxelize(s, coarse, fine) for s in shapes], "a b c".split())
+
+
+def refined_cells(resident, i):
+    return resident.cells[resident.first[i] : resident.first[i + 1]].tolist()
+
+
+def plain_eta(fine, bits):
+    block = torch.tensor(bits, dtype=torch.float64).view(1, 1, *(fine.fine,) * 3)
+    pooled = F.max_pool3d(fine.convolution(block).relu(), 2, ceil_mode=True)
+    return fine.output(fine.hidden(pooled.flatten()).relu())
+
+
+def algorithm_1(network, data, chosen):
+    """One block at a time, with the gradient carried between the networks by hand."""
+    c = data.coarse
+    grids = torch.tensor(np.array([voxels.coarse_grid for voxels, _ in data]), dtype=torch.float64)
+    grids, etas = grids[:, None].repeat(1, network.channels, 1), {}
+    for i, (voxels, _) in enumerate(data):
+        for cell in chosen[i]:
+            etas[i, cell] = plain_eta(network.fine, voxels.fine_blocks[voxels.prefix_sum[cell]])
+            grids[i, :, cell] = etas[i, cell].detach()
+    logits = network.coarse(grids.requires_grad_().view(len(data), -1, c, c, c))
+    F.cross_entropy(logits, torch.tensor(data.labels)).backward()
+    for (i, cell), eta in etas.items():
+        eta.backward(grids.grad[i, :, cell])  # equation 1; accumulating over the cells is equation 2
+    return logits
+
+
+@pytest.mark.parametrize(("coarse", "fine", "channels"), [(8, 4, 1), (5, 3, 2), (4, 2, 1), (4, 8, 3)])
+@pytest.mark.parametrize("path", ["resident", "padded", "collated"])
+def test_every_fast_path_equals_algorithm_1(coarse, fine, channels, path):
+    data = few_parts(coarse, fine)
+    fast = mrcnn.MRCNN(coarse, fine, 3, mrcnn.Architecture(channels=channels)).double().eval()
+    plain = copy.deepcopy(fast)
+    if path == "collated":
+        batch, chosen = mrcnn.collate(list(data))[0], [np.flatnonzero(v.boundary) for v, _ in data]
+    else:
+        resident = Resident(data, 0.4, CPU)
+        select(resident, fast, "random")
+        batch = resident.batch(torch.arange(3), int(resident.quota.sum()) + 50 * (path == "padded"))
+        chosen = [refined_cells(resident, i) for i in range(3)]
+    logits = fast(batch)
+    F.cross_entropy(logits, torch.tensor(data.labels)).backward()
+    torch.testing.assert_close(logits, algorithm_1(plain, data, chosen))
+    for found, expected in zip(fast.parameters(), plain.parameters(), strict=True):
+        assert expected.grad.abs().max() > 0
+        torch.testing.assert_close(found.grad, expected.grad, rtol=1e-7, atol=1e-13)
+
+
+def test_gradients_through_the_embedding_pass_gradcheck():
+    batch, _ = mrcnn.collate(list(few_parts(4, 4)))
+    network = mrcnn.MRCNN(4, 4, 3, mrcnn.Architecture((4, 4), "avg", hidden=8, fine_width=3)).double().eval()
+    weights = {name: value for name, value in network.named_parameters() if name.startswith("fine.")}
+
+    def logits(*values):
+        return torch.func.functional_call(network, dict(zip(weights, values, strict=True)), (batch,))
+
+    assert torch.autograd.gradcheck(logits, tuple(weights.values()), atol=1e-8)
+
+
+def test_the_folded_stem_is_a_strided_convolution():
+    x, kernel = torch.randn(2, 3, 8, 8, 8), torch.randn(5, 3, 4, 4, 4)
+    folded = kernel.view(5, 3, 2, 2, 2, 2, 2, 2).permute(0, 1, 3, 5, 7, 2, 4, 6).reshape(5, 24, 2, 2, 2)
+    torch.testing.assert_close(F.conv3d(Fold()(x), folded), F.conv3d(x, kernel, stride=2, padding=1), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("coarse", [13, 33])
+def test_each_architecture_fits_odd_grids(name, coarse):
+    batch, _ = mrcnn.collate(list(few_parts(coarse, 2)))
+    assert mrcnn.MRCNN(coarse, 2, 7, ARCHITECTURES[name])(batch).shape == (3, 7)
+
+
+def test_gradcam_equals_its_definition():
+    network = mrcnn.MRCNN(16, 1, 4).coarse.eval()
+    grid = torch.rand(3, 1, 16, 16, 16)
+    end = max(i for i, layer in enumerate(network) if isinstance(layer, nn.Conv3d)) + 3
+    features = network[:end](grid)
+    (gradient,) = torch.autograd.grad(network[end:](features).max(1).values.sum(), features)
+    expected = F.interpolate((gradient.mean((2, 3, 4), True) * features).sum(1, True), 16, mode="trilinear")
+    torch.testing.assert_close(gradcam(network, grid, find_feature_layer(network, grid)), expected[:, 0], atol=1e-9, rtol=1e-4)
+    assert torch.is_grad_enabled() and all(p.grad is None for p in network.parameters())
+
+
+def test_gradcam_finds_a_planted_feature():
+    def planted(count):
+        grids, corners = (torch.rand(count, 1, 16, 16, 16) < 0.05).float(), torch.randint(12, (count, 3))
+        for i, (z, y, x) in enumerate(corners):
+            grids[i, 0, z : z + 4, y : y + 4, x : x + 4] = i % 2
+        return grids, torch.arange(count) % 2, corners + 1.5
+
+    network = mrcnn.MRCNN(16, 1, 2, mrcnn.Architecture((8, 8, 16))).coarse
+    optimizer = torch.optim.Adam(network.parameters(), 3e-3)
+    for _ in range(120):
+        grids, labels, _ = planted(16)
+        optimizer.zero_grad()
+        F.cross_entropy(network(grids), labels).backward()
+        optimizer.step()
+    grids, _, centres = planted(60)
+    saliency = gradcam(network.eval(), grids[1::2], find_feature_layer(network, grids))
+    peaks = torch.stack(torch.unravel_index(saliency.flatten(1).argmax(1), (16, 16, 16)), 1)
+    assert ((peaks - centres[1::2]).abs().amax(1) <= 3).float().mean() > 0.8  # by chance, 0.05
+
+
+def test_selection_takes_the_top_share_of_each_shapes_own_boundary(parts, model):
+    resident = Resident(parts, 0.4, CPU)
+    select(resident, model.network, "gradcam")
+    saliency = saliency_function(model.network, resident)(resident.grids(slice(None))).flatten(1)
+    for i, (voxels, _) in enumerate(parts):
+        chosen, boundary = refined_cells(resident, i), set(np.flatnonzero(voxels.boundary))
+        assert len(set(chosen)) == -(-2 * len(boundary) // 5) and set(chosen) <= boundary
+        assert saliency[i, chosen].min() >= saliency[i, list(boundary - set(chosen))].max()
+
+
+def test_random_selection_follows_the_content_and_the_salt_and_is_even(parts, model):
+    def chosen(data, i, salt):
+        select(resident := Resident(data, 0.4, CPU), model.network, "random", salt)
+        return refined_cells(resident, i)
+
+    alone = parts.subset([7])
+    assert chosen(parts, 7, 0) == chosen(alone, 0, 0) != chosen(alone, 0, 1)
+    counts = np.bincount(np.concatenate([chosen(alone, 0, salt) for salt in range(400)]), minlength=512)
+    assert np.abs(counts[alone[0][0].boundary] / 400 - 0.4).max() < 0.11
+
+
+def views(grid, count, **settings):
+    grids = grid.expand(count, -1, -1, -1, -1)
+    recipe = mrcnn.Recipe(**{"shift": 0, "rotate": "none"} | settings)
+    return augment(grids.float(), grids, torch.rand(count, *NOISE_SHAPE), recipe)
+
+
+def test_mirror_and_shift_move_cells_exactly():
+    grid = torch.zeros(1, 1, 8, 8, 8, dtype=torch.uint8)
+    grid[0, 0, 2:5, 3:5, 1:7] = torch.rand(3, 2, 6) < 0.7
+    allowed = {
+        tuple(side.roll(tuple(np.subtract(step, 1)), (2, 3, 4)).flatten().tolist())
+        for side in (grid, grid.flip(4))
+        for step in np.ndindex(3, 3, 3)
+    }
+    assert {tuple(view.flatten().tolist()) for view in views(grid, 900, mirror=True, shift=1 / 8)} == allowed
+
+
+def test_nothing_leaves_the_grid_unless_cropping_is_allowed():
+    grid = torch.ones(1, 1, 8, 8, 8, dtype=torch.uint8)
+    assert views(grid, 50, shift=0.25).all() and not views(grid, 50, shift=0.25, crop=True).all()
+
+
+def test_quarter_turns_are_the_24_rotations_and_no_reflection():
+    grid = torch.arange(1, 28, dtype=torch.uint8).view(1, 1, 3, 3, 3)
+    rotations = {tuple(grid.rot90(a, (2, 3)).rot90(b, (3, 4)).rot90(c, (2, 3)).rot90(d, (2, 4)).flatten().tolist()) for a, b, c, d in np.ndindex(4, 4, 4, 4)}
+    found = {tuple(view.flatten().tolist()) for view in views(grid, 600, rotate="quarter", crop=True)}
+    assert len(rotations) == 24 and found == rotations
+
+
+def test_free_rotations_keep_a_ball_as_it_is():
+    ball = ((torch.tensor(np.indices((24,) * 3)) - 11.5).norm(dim=0) < 12)[None, None].to(torch.uint8)
+    assert (views(ball, 8, rotate="any") - ball).abs().mean() < 0.06
