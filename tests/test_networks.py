@@ -24,7 +24,9 @@ def seeded():
 
 
 def few_parts(coarse, fine):
-    shapes = [make_part(name, np.random.default_rng(0)) for name in ("large_hole", "small_slots", "large_pocket")]
+    shapes = [
+        make_part(name, np.random.default_rng(0)) for name in ("large_hole", "small_slots", "large_pocket")
+    ]
     return mrcnn.VoxelDataset.from_voxels([mrcnn.voxelize(s, coarse, fine) for s in shapes], "a b c".split())
 
 
@@ -89,7 +91,9 @@ def test_gradients_through_the_embedding_pass_gradcheck():
 def test_the_folded_stem_is_a_strided_convolution():
     x, kernel = torch.randn(2, 3, 8, 8, 8), torch.randn(5, 3, 4, 4, 4)
     folded = kernel.view(5, 3, 2, 2, 2, 2, 2, 2).permute(0, 1, 3, 5, 7, 2, 4, 6).reshape(5, 24, 2, 2, 2)
-    torch.testing.assert_close(F.conv3d(Fold()(x), folded), F.conv3d(x, kernel, stride=2, padding=1), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        F.conv3d(Fold()(x), folded), F.conv3d(x, kernel, stride=2, padding=1), atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -106,7 +110,9 @@ def test_gradcam_equals_its_definition():
     features = network[:end](grid)
     (gradient,) = torch.autograd.grad(network[end:](features).max(1).values.sum(), features)
     expected = F.interpolate((gradient.mean((2, 3, 4), True) * features).sum(1, True), 16, mode="trilinear")
-    torch.testing.assert_close(gradcam(network, grid, find_feature_layer(network, grid)), expected[:, 0], atol=1e-9, rtol=1e-4)
+    torch.testing.assert_close(
+        gradcam(network, grid, find_feature_layer(network, grid)), expected[:, 0], atol=1e-9, rtol=1e-4
+    )
     assert torch.is_grad_enabled() and all(p.grad is None for p in network.parameters())
 
 
@@ -175,7 +181,10 @@ def test_nothing_leaves_the_grid_unless_cropping_is_allowed():
 
 def test_quarter_turns_are_the_24_rotations_and_no_reflection():
     grid = torch.arange(1, 28, dtype=torch.uint8).view(1, 1, 3, 3, 3)
-    rotations = {tuple(grid.rot90(a, (2, 3)).rot90(b, (3, 4)).rot90(c, (2, 3)).rot90(d, (2, 4)).flatten().tolist()) for a, b, c, d in np.ndindex(4, 4, 4, 4)}
+    rotations = {
+        tuple(grid.rot90(a, (2, 3)).rot90(b, (3, 4)).rot90(c, (2, 3)).rot90(d, (2, 4)).flatten().tolist())
+        for a, b, c, d in np.ndindex(4, 4, 4, 4)
+    }
     found = {tuple(view.flatten().tolist()) for view in views(grid, 600, rotate="quarter", crop=True)}
     assert len(rotations) == 24 and found == rotations
 

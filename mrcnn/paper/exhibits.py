@@ -107,7 +107,7 @@ class Exhibits:
         if not (records := self.results.records(headline_runs(self.results, "32×4"))):
             return None
         predictions = np.array([record["predictions"] for record in records])
-        note = f"{self.results.data_note}; 32×4, paper recipe, {records[0]['architecture']}, seeds pooled: {len(records)}"
+        note = f"{self.results.data_note}\n32×4, paper recipe, {records[0]['architecture']}, seeds pooled: {len(records)}"
         return charts.confusion_matrix(self.results.labels, predictions, self.results.about["classes"], note)
 
     @saved

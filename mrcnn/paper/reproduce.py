@@ -1,18 +1,22 @@
 """Running the notebook series with papermill, in this interpreter's environment."""
 
 import sys
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
 
 from mrcnn.errors import InputError
 from mrcnn.paper.results import Results
 from mrcnn.paper.study import Study
 from mrcnn.paper.tables import readable
+from mrcnn.storage import write_text
 
 SERIES = ("01_voxelize", "02_train_sweeps", "03_memory_profile", "04_tables_and_figures")
 
@@ -22,6 +26,9 @@ class OwnKernel(AsyncKernelManager):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+        if sys.platform != "win32":  # private sockets, where other users cannot listen in as on TCP
+            self.sockets = tempfile.TemporaryDirectory()
+            self.transport, self.ip = "ipc", f"{self.sockets.name}/kernel"
 
 
 def notebook_folder() -> Path:
@@ -61,3 +68,14 @@ def reproduce(study: Study, **sweep_parameters: Any) -> str:
     places = {"Tables": study.results, "Figures": study.figures, "Executed notebooks": executed}
     lines = [f"{title}: {study.show(path)}/" for title, path in places.items()]
     return "\n".join([f"\nTable 2. {results.data_note}; {results.sweep_note}.\n", table, "", *lines])
+
+
+def store_outputs() -> None:
+    """Run each notebook in place with its defaults, keeping no progress bars and no timings."""
+    for path in sorted(notebook_folder().glob("*.ipynb")):
+        notebook = nbformat.read(path, 4)
+        NotebookClient(notebook, record_timing=False, kernel_manager_class=OwnKernel).execute()
+        for cell in notebook.cells:
+            if "outputs" in cell:
+                cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+        write_text(path, nbformat.writes(notebook) + "\n")

@@ -24,7 +24,7 @@ def draw_accuracy(axes: Axes, sweep: pd.DataFrame) -> None:
         axes.fill_between(
             x, mean - spread, mean + spread, color=GREY, alpha=0.5, linewidth=0, label="± deviation"
         )
-    axes.plot(x, mean, "_-", color="black", markersize=34, linewidth=1, label="mean")
+    axes.plot(x, mean, color="black", linewidth=1.2, label="mean")
     for i, name in enumerate(table):
         offset = (i - (table.shape[1] - 1) / 2) * 0.05
         look: dict[str, Any] = (
@@ -71,7 +71,7 @@ def figure_6(sweep: pd.DataFrame | None, memory: pd.DataFrame | None, note: str)
     panels = [
         (draw, table) for draw, table in ((draw_accuracy, sweep), (draw_memory, memory)) if table is not None
     ]
-    figure = Picture(5.4 * len(panels), 4.1, note=note)
+    figure = Picture(5.6 * len(panels), 4.1, note=note)
     for axes, (draw, table) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         draw(axes, table)
     return figure
@@ -96,6 +96,7 @@ def boundary_growth(scaling: pd.DataFrame, title: str) -> Picture:
     )
     axes.set_xticks(sides, map(str, sides))
     axes.minorticks_off()
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.set(xlabel="cells a side, n", ylabel="cells", title="The boundary grows more slowly than the grid")
     axes.legend()
     return figure

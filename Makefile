@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ENVIRONMENT := .venv/.installed
+
+.PHONY: reproduce test lint unit nbval notebooks
+
+reproduce: $(ENVIRONMENT)
+	$(BIN)/mrcnn reproduce $(ARGS)
+
+test: lint unit nbval
+
+lint: $(ENVIRONMENT)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# This includes the check that each notebook and its jupytext file agree.
+unit: $(ENVIRONMENT)
+	$(BIN)/pytest -q
+
+# In a copy, so that training starts from nothing and no tracked file is rewritten.
+nbval: $(ENVIRONMENT)
+	rm -rf build/nbval && mkdir -p build/nbval && cp -r notebooks results build/nbval
+	$(BIN)/pytest -q --nbval --nbval-current-env build/nbval/notebooks
+
+# After editing a notebook or its .py file: bring the two together and store fresh outputs.
+notebooks: $(ENVIRONMENT)
+	$(BIN)/jupytext --sync notebooks/*.ipynb
+	$(BIN)/python -c "from mrcnn.paper.reproduce import store_outputs; store_outputs()"
+
+$(ENVIRONMENT): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

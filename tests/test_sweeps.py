@@ -1,0 +1,196 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+import mrcnn
+from mrcnn.learning.training import Trainer
+from mrcnn.paper import memory
+from mrcnn.paper.plan import Run, grid
+from mrcnn.paper.records import to_table
+from mrcnn.paper.sweep import dry_run, run_sweep
+
+GRID = grid(8, 4)
+
+
+def runs(seeds=1, stage="sweep", **settings):
+    recipe = mrcnn.Recipe(**{"epochs": 2, "rotate": "none"} | settings)
+    return [
+        Run("parts", GRID, stage, "paper", "base-max", recipe, seed, probed=True) for seed in range(seeds)
+    ]
+
+
+def sweep(chosen, data, folder, **options):
+    return run_sweep(chosen, {GRID: data}, Path(folder), **{"device": "cpu", "jobs": 1} | options)
+
+
+def outcome(record):
+    return {name: value for name, value in record.items() if name != "seconds"}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def start(stack, *arguments):
+    process = stack.enter_context(
+        subprocess.Popen([sys.executable, *map(str, arguments)], cwd=Path(__file__).parent)
+    )
+    stack.callback(process.kill)
+    return process
+
+
+def start_sweep(stack, parts, folder, chosen, options=""):
+    parts.save(store := folder.with_suffix(".npz"))
+    call = f"sweep({chosen}, mrcnn.VoxelDataset.load({str(store)!r}), {str(folder)!r}, {options})"
+    return start(stack, "-c", f"from test_sweeps import *; {call}")
+
+
+@pytest.fixture
+def epochs_trained(monkeypatch):
+    numbers, real = [], Trainer.run_epoch
+    monkeypatch.setattr(Trainer, "run_epoch", lambda self: (numbers.append(len(self.history)), real(self)))
+    return numbers
+
+
+def test_a_killed_sweep_resumes_to_the_same_result(parts, tmp_path, epochs_trained):
+    folder = tmp_path / "killed"
+    with ExitStack() as stack:
+        process = start_sweep(stack, parts, folder, "runs(epochs=25)")
+        wait_for(lambda: any(folder.glob("*.checkpoint")))
+        time.sleep(0.4)
+        process.send_signal(signal.SIGKILL)
+    (resumed,) = sweep(runs(epochs=25), parts, folder)
+    assert epochs_trained[0] > 0 and not any(folder.glob("*.checkpoint"))
+    assert outcome(resumed) == outcome(*sweep(runs(epochs=25), parts, tmp_path / "whole"))
+
+
+def test_runs_are_reused_only_for_the_same_data_and_settings(parts, tmp_path, epochs_trained):
+    first = sweep(runs(), parts, tmp_path)
+    assert outcome(*sweep(runs(), parts, tmp_path)) == outcome(*json.loads(json.dumps(first)))
+    assert len(epochs_trained) == 2
+    sweep(runs(fraction=0.5), parts, tmp_path)
+    sweep(runs(), parts.subset(range(1, len(parts))), tmp_path)
+    sweep(runs(), replace(parts, labels=parts.labels[::-1].copy()), tmp_path)
+    assert len(epochs_trained) == 8
+
+
+def test_records_merge_by_copying_or_by_resume_from(parts, tmp_path, epochs_trained):
+    for seed, name in enumerate("ab"):
+        sweep(runs(2)[seed : seed + 1], parts, tmp_path / name)
+    assert len(sweep(runs(3), parts, tmp_path / "a", resume_from=tmp_path / "b", only_finished=True)) == 2
+    shutil.copytree(tmp_path / "b", tmp_path / "a", dirs_exist_ok=True)
+    assert len(sweep(runs(2), parts, tmp_path / "a")) == 2 and len(epochs_trained) == 4
+
+
+def test_two_sweeps_share_a_folder(parts, tmp_path):
+    with ExitStack() as stack:
+        other = start_sweep(stack, parts, tmp_path / "runs", "runs(3, epochs=20)")
+        wait_for(lambda: any((tmp_path / "runs").glob("*.checkpoint")))
+        records = sweep(runs(3, epochs=20)[:1], parts, tmp_path / "runs")
+        assert other.wait(120) == 0
+    stored = json.loads((tmp_path / "runs" / f"{records[0]['key']}.json").read_text())
+    assert stored["seconds"] == records[0]["seconds"] and len(list((tmp_path / "runs").glob("*.json"))) == 3
+
+
+def test_failed_runs_are_recorded_and_the_others_go_on(parts, tmp_path):
+    huge = mrcnn.Architecture((16, 32), hidden=8192)
+    with pytest.MonkeyPatch.context() as patch:
+        real = Trainer.run_epoch
+        patch.setattr(
+            Trainer, "run_epoch", lambda t: torch.empty(2**58) if t.recipe.architecture == huge else real(t)
+        )
+        chosen = runs(optimizer="sgd", learning_rate=1e30) + runs(architecture=huge) + runs()
+        table = to_table(sweep(chosen, parts, tmp_path))
+    assert table.status.tolist() == ["failed: diverged", "failed: out of memory", "ok"]
+    assert table.test_accuracy.isna().tolist() == [True, True, False]
+
+
+def test_search_runs_are_never_scored_on_the_test_split(parts, tmp_path):
+    (record,) = sweep(runs(stage="search"), parts, tmp_path)
+    assert "val_accuracy" in record and not [
+        name for name in record if "test" in name or "predictions" in name
+    ]
+
+
+def test_a_dry_run_lists_what_is_left_and_writes_nothing(parts, tmp_path):
+    sweep(runs(1), parts, tmp_path)
+    table = dry_run(runs(3) + runs(epochs=200), {GRID: parts}, tmp_path, "cpu")
+    assert table.seed.tolist() == [1, 2, 0] and table.estimated_seconds.idxmax() == 2
+    assert len(list(tmp_path.glob("*.json"))) == 1
+
+
+def test_several_runs_at_once_on_this_machine(parts, tmp_path):
+    records = sweep(runs(2), parts, tmp_path / "both", jobs=2)
+    alone = sweep(runs(2), parts, tmp_path / "alone")
+    for found, expected in zip(records, alone, strict=True):
+        assert found["key"] == expected["key"] and found["loss_curve"] == pytest.approx(
+            expected["loss_curve"], abs=0.1
+        )
+
+
+def test_a_dask_cluster_finishes_though_a_worker_is_killed(parts, tmp_path):
+    contact = tmp_path / "scheduler.json"
+    with ExitStack() as stack:
+        private = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+        start(stack, "-m", "dask", "scheduler", "--port", 0, "--scheduler-file", contact, *private)
+        wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
+        address = json.loads(contact.read_text())["address"]
+        workers = [
+            start(
+                stack,
+                "-m",
+                "dask",
+                "worker",
+                address,
+                "--no-nanny",
+                "--nthreads",
+                1,
+                "--local-directory",
+                tmp_path / name,
+                *private,
+            )
+            for name in "ab"
+        ]
+        client = start_sweep(stack, parts, tmp_path / "runs", "runs(4, epochs=8)", f"scheduler={address!r}")
+        wait_for(lambda: any((tmp_path / "a").rglob("*.checkpoint")))
+        workers[0].kill()
+        assert client.wait(180) == 0
+    records = sweep(runs(4, epochs=8), parts, tmp_path / "runs", only_finished=True)
+    assert [record["status"] for record in records] == ["ok"] * 4
+
+
+def test_the_peak_counts_torchs_live_allocations():
+    def work():
+        first = torch.empty(3_000_000, dtype=torch.uint8)
+        second = torch.empty(2_000_000, dtype=torch.uint8)
+        del first, second
+        torch.empty(4_000_000, dtype=torch.uint8)
+
+    assert memory.peak_bytes(work, torch.device("cpu")) == 5_000_000
+
+
+def test_what_does_not_fit_is_extrapolated_close_to_the_truth(parts_folder, monkeypatch):
+    data = mrcnn.VoxelDataset.from_folder(parts_folder, 64, 1).subset(range(0, 120, 10))
+    recipe = mrcnn.Recipe(batch_size=12, rotate="none")
+    monkeypatch.setattr(memory, "SURELY_FITS_CELLS", 0)
+    row = memory.profile_memory([data], recipe, 100, "cpu", limit_gb=0.01).iloc[0]
+    assert (
+        "extrapolated" in row.how
+        and row.device.startswith("CPU")
+        and row.resident_bytes == 100 * (64**3 // 8 + 8)
+    )
+    assert row.peak_bytes == pytest.approx(
+        memory.training_peak(data, recipe, torch.device("cpu"))[0], rel=0.2
+    )
