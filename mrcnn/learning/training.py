@@ -57,6 +57,10 @@ class Trainer:
                 data.coarse, data.fine, len(data.classes), recipe.architecture, coarse_network
             )
         self.network.to(device)
+        steps = self.epochs * math.ceil(len(data) / self.batch_size)
+        for layer in self.network.modules():
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm3d) and steps < 100:
+                layer.momentum = min(10 / steps, 1)  # or a short run would end on its initial statistics
         self.has_custom_network = coarse_network is not None
         frequency = np.bincount(data.labels, minlength=len(data.classes)).clip(1) / len(data)
         self.log_prior = torch.tensor(np.log(frequency) * recipe.balance, dtype=torch.float32, device=device)

@@ -60,7 +60,7 @@ def _describe(accepted: tuple[float, float] | None) -> str:
     if accepted is None:
         return ""
     low, high = (f"{round(end, 3):g}" for end in accepted)
-    return f"above {low}" if high == "inf" else f"below {high}" if low == "-inf" else f"{low} to {high}"
+    return f"above {low}" if high == "inf" else f"below {high}" if low == "-inf" else f"from {low} to {high}"
 
 
 def _mean(draws: pd.DataFrame) -> Estimate:

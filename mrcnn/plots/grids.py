@@ -27,11 +27,6 @@ def two_level_image(voxels: Voxels, cut: bool = False) -> np.ndarray:
     return fine + (coarse - fine) * opacity
 
 
-def _legend(figure: Picture) -> None:
-    patches = [Patch(facecolor=colour, label=name) for name, colour in _LEGEND.items()]
-    figure.legend(handles=patches, loc="outside lower center", ncols=3)
-
-
 def _section(axes: Axes, voxels: Voxels, y: int) -> None:
     """The fine layer at index y, with all three kinds of cell."""
     c, f = voxels.coarse, voxels.fine
@@ -67,7 +62,8 @@ def plot_levels(voxels: Voxels) -> Picture:
     show(middle, render(voxels, ORANGE), f"fine level, {voxels.coarse * voxels.fine}³")
     _section(right, voxels, voxels.coarse * voxels.fine // 2)
     right.set_title("section through the middle")
-    _legend(figure)
+    patches = [Patch(facecolor=colour, label=name) for name, colour in _LEGEND.items()]
+    figure.legend(handles=patches, loc="outside lower center", ncols=3)
     return figure
 
 
@@ -109,7 +105,10 @@ def figure_3(voxels: Voxels) -> Picture:
     layout = figure.add_gridspec(4, 2, width_ratios=(1, 3.2), height_ratios=(1, 1, 1, f**3 * 0.62))
     section = figure.add_subplot(layout[:, 0])
     _section(section, voxels, c // 2 * f)
-    section.set_title(f"the layer y = {c // 2}, with each cell's index")
+    section.set_title(f"the layer y = {c // 2}, and each cell's index\n(fine cells: orange set, blue not)")
+    ticks = np.arange(c * f) / f
+    section.hlines(ticks, 0, c, "white", linewidth=0.5, zorder=1)
+    section.vlines(ticks, 0, c, "white", linewidth=0.5, zorder=1)
     for z, x in np.ndindex(c, c):
         section.text(x + 0.08, z + 0.08, str((z * c + c // 2) * c + x), weight="bold")
 
@@ -124,9 +123,9 @@ def figure_3(voxels: Voxels) -> Picture:
     )
     for row, (name, values, lit, colour) in enumerate(arrays):
         axes = figure.add_subplot(layout[row, 1])
-        palette = ListedColormap(["white", colour])
+        palette = ListedColormap(["#F0F0F0", colour])
         axes.pcolormesh(
-            np.ma.masked_invalid(lit), cmap=palette, vmin=0, vmax=1, edgecolors="#888888", linewidth=0.4
+            np.ma.masked_invalid(lit), cmap=palette, vmin=0, vmax=1, edgecolors="white", linewidth=1
         )
         for i, j in np.argwhere(~np.isnan(values)):
             axes.text(j + 0.5, i + 0.5, f"{values[i, j]:.0f}", ha="center", va="center", size=8)
@@ -134,5 +133,4 @@ def figure_3(voxels: Voxels) -> Picture:
         axes.set_ylabel(name, rotation=0, ha="right", va="center", family="monospace")
     axes.set_xticks(np.arange(c**3) + 0.5, map(str, range(c**3)), size=7)
     axes.set_xlabel("coarse cell (x fastest, then y, then z)")
-    _legend(figure)
     return figure

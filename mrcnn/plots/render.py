@@ -8,7 +8,7 @@ from numba import njit
 from mrcnn.voxels.grid import Voxels
 
 FRONT, BACK = (0.62, -1.0, 0.66), (-0.62, 1.0, 0.66)  # directions to the camera
-_FACE_LIGHT = np.array([0.7, 0.85, 1.0])
+_FACE_LIGHT = np.array([0.76, 0.92, 1.08])
 
 
 def render(
@@ -51,7 +51,7 @@ def render(
     image, depth = image.reshape(pixels, pixels, 3), depth.reshape(pixels, pixels)
     for direction in (0, 1):  # outline where the depth jumps
         image[np.abs(depth - np.roll(depth, 1, direction)) > max(6 * pixel, 2)] *= 0.55
-    return image
+    return image.clip(0, 1)
 
 
 def show(axes: Axes, image: np.ndarray, title: str = "") -> None:

@@ -77,7 +77,7 @@ def showpieces() -> list[Shape]:
 
 def wedge() -> Shape:
     """A shape simple enough to check its arrays by eye, for Fig. 3."""
-    vertices, faces = machine(np.array([[0, 0], [1, 0], [1, 0.25], [0.25, 1], [0, 1]]), 1, [])
+    vertices, faces = machine(np.array([[0, 0], [1, 0], [1, 0.1], [0.1, 0.95], [0, 0.95]]), 1, [])
     return Shape(vertices[:, [0, 2, 1]], faces[:, ::-1])
 
 
