@@ -21,4 +21,5 @@ def current_commit() -> str:
     root = Path(mrcnn.__file__).parents[1]
     if not (root / ".git").exists():
         return mrcnn.__version__
-    return subprocess.check_output(["git", "-C", root, "rev-parse", "--short", "HEAD"], text=True).strip()
+    git = subprocess.run(["git", "-C", root, "rev-parse", "--short", "HEAD"], capture_output=True, text=True)
+    return git.stdout.strip() or mrcnn.__version__

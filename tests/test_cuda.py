@@ -14,6 +14,7 @@ from test_voxelizer import awkward_triangles
 
 import mrcnn
 from mrcnn.learning.recipe import Recipe
+from mrcnn.learning.selection import saliency_function
 from mrcnn.learning.training import Trainer
 from mrcnn.voxels.build import GridSettings, _voxelize_batch
 
@@ -63,6 +64,16 @@ def test_a_cuda_graph_trains_like_plain_steps(parts, optimizer, rotate):
             trainer.run_epoch()
         losses.append([row["loss"] for row in trainer.history])
     assert losses[0] == pytest.approx(losses[1], rel=0.03) and losses[0][-1] < losses[0][0]
+
+
+@needs_gpu
+def test_gradcam_as_a_cuda_graph_follows_the_weights(parts):
+    trainer = Trainer(parts, Recipe(epochs=8), 0, torch.device("cuda"))
+    for _ in range(8):
+        trainer.run_epoch()
+    grids = trainer.resident.grids(slice(None)).flip(0)
+    expected = saliency_function(trainer.network, trainer.resident)(grids)
+    torch.testing.assert_close(trainer.saliency(grids[:7]), expected[:7])
 
 
 @needs_gpu

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import torch
+from torch import Tensor
 
 from mrcnn.errors import InputError
 from mrcnn.provenance import describe_cpu
@@ -63,3 +64,18 @@ class Graphed:
             with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
                 self.step()
         self.graph.replay()
+
+
+def graphed(function: Callable[[Tensor], Tensor], device: torch.device) -> Callable[[Tensor], Tensor]:
+    """`function` as a CUDA graph. It must treat rows independently, and get its largest input first."""
+    fixed: dict[str, Tensor] = {}
+    replay = Graphed(lambda: fixed.update(output=function(fixed["input"])), device)
+
+    def call(rows: Tensor) -> Tensor:
+        if "input" not in fixed:
+            fixed["input"] = torch.empty_like(rows)
+        fixed["input"][: len(rows)] = rows
+        replay()
+        return fixed["output"][: len(rows)]
+
+    return call

@@ -123,5 +123,4 @@ RECIPES = {
     "default": Recipe(),
     # The method as published. The paper names no optimizer, schedule or augmentation: these are ours.
     "paper": Recipe(epochs=30, mirror=True, rotate="none"),
-    "best": Recipe(epochs=30, mirror=True, crop=True, scale=0.25, views=12),
 }

@@ -11,6 +11,7 @@ from mrcnn.learning.gradcam import find_feature_layer, gradcam
 from mrcnn.learning.networks import MRCNN, unpack_bits
 
 NOISE_BITS, SCORE_BITS = 20, 32
+Score = Callable[[Tensor], Tensor]
 
 
 def select(resident: Resident, network: MRCNN, method: str, salt: int = 0) -> None:
@@ -26,20 +27,21 @@ def select(resident: Resident, network: MRCNN, method: str, salt: int = 0) -> No
         select_by(resident, None, None if method == "all" else salt)
 
 
-def saliency_function(network: MRCNN, resident: Resident) -> Callable[[Tensor], Tensor]:
+def saliency_function(network: MRCNN, resident: Resident) -> Score:
     """Grad-CAM with the current weights, from unrefined grids (B, 1, c, c, c) to (B, c, c, c)."""
     network.eval()
     with mixed_precision(resident.device):
         layer = find_feature_layer(network.coarse, network.unrefined(resident.grids(slice(1))))
 
     def saliency(grids: Tensor) -> Tensor:
+        network.eval()
         with mixed_precision(resident.device):
             return gradcam(network.coarse, network.unrefined(grids), layer)
 
     return saliency
 
 
-def select_by(resident: Resident, score: Callable[[Tensor], Tensor] | None, salt: int | None) -> None:
+def select_by(resident: Resident, score: Score | None, salt: int | None) -> None:
     """Refine the cells that `score` ranks highest. Without a score or a salt, keep index order."""
     for part in chunks(len(resident.data), resident.side, resident.device, 1 if score else 3):
         _keep_best(resident, part, score(resident.grids(part)) if score else None, salt)

@@ -15,11 +15,11 @@ from torch.nn import functional as F
 from mrcnn.dataset.store import VoxelDataset
 from mrcnn.errors import DivergedError, InputError, require_integer
 from mrcnn.learning.augment import NOISE_SHAPE, augment, detect_rotation
-from mrcnn.learning.devices import Graphed, mixed_precision
+from mrcnn.learning.devices import Graphed, graphed, mixed_precision
 from mrcnn.learning.inference import make_resident, mean_class_accuracy, probabilities
 from mrcnn.learning.networks import MRCNN
 from mrcnn.learning.recipe import Recipe
-from mrcnn.learning.selection import select
+from mrcnn.learning.selection import Score, saliency_function, select, select_by
 from mrcnn.learning.weights import read_tensors, write_tensors
 
 WARM_UP_SHARE = 0.1
@@ -72,6 +72,11 @@ class Trainer:
         self.optimizer = self._make_optimizer()
         self.capacity = 0
         self.step: Callable[[], None] = self._step
+        self.saliency: Score | None = None
+        if recipe.selection == "all":
+            select(self.resident, self.network, "all")
+        elif recipe.selection == "gradcam" and self.resident.refines:
+            self.saliency = saliency_function(self.network, self.resident)
         if self.on_gpu:
             self.capacity = max(
                 int(self.resident.quota[self._order(e)].sum(1).max()) for e in range(self.epochs)
@@ -79,6 +84,7 @@ class Trainer:
             self.capacity += -self.capacity % 64
             if not self.has_custom_network:  # a user's module may do things that a graph cannot record
                 self.step = Graphed(self._step, device)
+                self.saliency = self.saliency and graphed(self.saliency, device)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
         # The decay is AdamW's. The others add it to the gradient, so it is scaled to act alike.
@@ -122,8 +128,8 @@ class Trainer:
             if self.on_gpu:
                 torch.cuda.manual_seed(epoch_seed)
             batches = torch.as_tensor(order, device=self.device)
-            if not pretraining and not (self.recipe.selection == "all" and self._has_selected()):
-                select(resident, self.network, self.recipe.selection, salt=epoch_seed)
+            if resident.refines and not pretraining and self.recipe.selection != "all":
+                select_by(resident, self.saliency, epoch_seed)
             self.network.train()
             self.loss.zero_()
             for i, shapes in enumerate(batches):
@@ -143,9 +149,6 @@ class Trainer:
             predicted = probabilities(self.network, self.validation, self.recipe).argmax(1)
             record["val_accuracy"] = mean_class_accuracy(predicted, self.validation.data.labels)
         self.history.append(record)
-
-    def _has_selected(self) -> bool:
-        return self.resident.refines and bool(self.resident.counts[0])
 
     def save_state(self, path: Path) -> None:
         tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}

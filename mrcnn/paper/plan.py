@@ -10,7 +10,7 @@ import pandas as pd
 from mrcnn.dataset.store import VoxelDataset
 from mrcnn.learning.recipe import ARCHITECTURES, TRAINING_VERSION, Recipe
 from mrcnn.paper.records import Record, to_table
-from mrcnn.paper.search import CANDIDATES
+from mrcnn.paper.search import CANDIDATES, REFIT_SETTINGS, SHIPPED, Candidate
 from mrcnn.voxels.build import GridSettings
 
 PARTS = ("sweep", "ablation", "controls", "finals", "best", "search")
@@ -89,11 +89,12 @@ class Plan:
         if "controls" in self.parts:
             yield self._paper(DENSE_32, "final", "voxnet", seed)
             yield self._paper(grid(32, 4, points=CLOUD_POINTS), "sweep", DEFAULT_ARCHITECTURE, seed)
+            yield self._candidate(SHIPPED, "final", "shipped", DEFAULT_ARCHITECTURE, seed)
         for fine in (4, 1) if "best" in self.parts else ():
-            yield self._candidate(self.best, "final", seed, fine)
+            yield self._candidate(CANDIDATES[self.best], "final", "best", self.best, seed, fine)
         for name, candidate in CANDIDATES.items() if "search" in self.parts else ():
             if candidate.dataset == self.dataset and seed < candidate.seeds:
-                yield self._candidate(name, "search", seed)
+                yield self._candidate(candidate, "search", "candidate", name, seed)
 
     def all_runs(self) -> list[Run]:
         """For a dry run: the first architecture stands in for winners that are not yet known."""
@@ -118,14 +119,16 @@ class Plan:
     ) -> Run:
         # A dense grid selects nothing, so it has no pretraining either: every epoch is a full one.
         recipe = self.recipe.with_settings(architecture=name, selection=selection)
+        if stage == "final":
+            recipe = recipe.with_settings(**REFIT_SETTINGS | ({"epochs": self.epochs} if self.epochs else {}))
         drawn = seed == 0 and name == self.architectures[0] and selection != "all"
         probed = settings == MRCNN_32 and stage == "sweep" and drawn
         return Run(self.dataset, settings, stage, "paper", name, recipe, seed, probed)
 
-    def _candidate(self, name: str, stage: str, seed: int, fine: int = 4) -> Run:
-        candidate = CANDIDATES[name]
+    def _candidate(
+        self, candidate: Candidate, stage: str, label: str, name: str, seed: int, fine: int = 4
+    ) -> Run:
         recipe = candidate.recipe.with_settings(epochs=self.epochs or candidate.recipe.epochs)
-        label = "best" if stage == "final" else "candidate"
         return Run(self.dataset, grid(32, fine, candidate.solid), stage, label, name, recipe, seed)
 
 

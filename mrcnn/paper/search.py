@@ -1,8 +1,8 @@
-"""The candidates for the `best` recipe. They are scored on validation data only."""
+"""The candidates that were compared on validation data, and the ones that won."""
 
 from typing import Any, NamedTuple
 
-from mrcnn.learning.recipe import Architecture, Recipe
+from mrcnn.learning.recipe import RECIPES, Architecture, Recipe
 
 
 class Candidate(NamedTuple):
@@ -13,19 +13,24 @@ class Candidate(NamedTuple):
 
 
 _START = Recipe(selection="all", epochs=40, mirror=True, crop=True, scale=0.25, rotate="none", views=12)
+_DEEP = Architecture((32, 64, 128, 192), convolutions=2, hidden=256, fine_width=32, channels=4)
 
 
 def _furniture(solid: bool = False, seeds: int = 2, **changes: Any) -> Candidate:
     return Candidate("modelnet10", solid, seeds, _START.with_settings(**changes))
 
 
-def _features(seeds: int = 1, **changes: Any) -> Candidate:
+def _features(**changes: Any) -> Candidate:
     """These parts fill the grid and lie on any side, so they are turned and not scaled or shifted."""
     start = _START.with_settings(epochs=12, batch_size=128, rotate="quarter", scale=0, shift=0)
-    return Candidate("featurenet", True, seeds, start.with_settings(**changes))
+    return Candidate("featurenet", True, 1, start.with_settings(**changes))
 
 
-_DEEP = Architecture((32, 64, 128, 192), convolutions=2, hidden=256, fine_width=32, channels=4)
+def _paper(**changes: Any) -> Candidate:
+    return Candidate(
+        "modelnet10", True, 3, RECIPES["paper"].with_settings(architecture="wide-avg", **changes)
+    )
+
 
 CANDIDATES = {
     "surface": _furniture(),
@@ -36,9 +41,18 @@ CANDIDATES = {
     "four-channels": _furniture(architecture=Architecture(channels=4)),
     "sgd": _furniture(optimizer="sgd"),
     "unbalanced": _furniture(balance=False),
-    "longer": _furniture(epochs=100),
-    "deep": _furniture(architecture=_DEEP),
+    "longer": _furniture(seeds=1, epochs=100),
+    "deep": _furniture(seeds=1, architecture=_DEEP),
+    "deep-unbalanced": _furniture(architecture=_DEEP, balance=False),
+    "deep-long": _furniture(architecture=_DEEP, balance=False, erase=0.5, epochs=80),
+    "paper-wider-shift": _paper(balance=False, crop=True, shift=1 / 8, epochs=40),
     "features-base": _features(),
     "features-deep": _features(architecture=_DEEP),
+    "features-long": _features(architecture=_DEEP, epochs=22),
 }
-BEST = {"": "surface"}
+BEST = {"modelnet10": "deep-long", "modelnet40": "deep-long", "featurenet": "features-long"}
+BEST_FOR_OTHER_DATA = "no-cropping"
+# What the refits of Table 2 change in the sweep's recipe, for every representation alike.
+REFIT_SETTINGS: dict[str, Any] = {}
+# `mrcnn.pretrained()`: the default architecture and one view, so that it is small and quick.
+SHIPPED = _furniture(selection="gradcam", balance=False, epochs=60, views=1)

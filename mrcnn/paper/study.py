@@ -13,7 +13,7 @@ from mrcnn.learning.recipe import ARCHITECTURES, RECIPES
 from mrcnn.paper import modelnet
 from mrcnn.paper.parameters import read_parameters, resolve
 from mrcnn.paper.plan import DEFAULT_ARCHITECTURE, FAMILY, PARTS, Plan
-from mrcnn.paper.search import BEST
+from mrcnn.paper.search import BEST, BEST_FOR_OTHER_DATA
 from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.parts import write_parts
 from mrcnn.storage import reading
@@ -125,7 +125,12 @@ class Study:
             recipe = RECIPES["paper"].with_settings(epochs=self.epochs or RECIPES["paper"].epochs)
         chosen = _split(self.parts or parts), _split(self.architectures) or architectures
         return Plan(
-            self.name, *chosen, self.seeds or seeds, recipe, BEST.get(self.name, BEST[""]), self.epochs
+            self.name,
+            *chosen,
+            self.seeds or seeds,
+            recipe,
+            BEST.get(self.name, BEST_FOR_OTHER_DATA),
+            self.epochs,
         )
 
     def show(self, path: Path) -> str:

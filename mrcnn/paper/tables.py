@@ -89,6 +89,8 @@ def _measured_rows(results: Results) -> Iterator[dict[str, Any]]:
     finals = results.runs.query("status == 'ok' and stage == 'final'")
     if len(runs := finals[finals.architecture == "voxnet"]):
         yield row("VoxNet retrained, paper recipe", runs, hits(results, runs), "one view")
+    if len(runs := finals[finals.recipe == "shipped"]):
+        yield row("MRCNN, pretrained model's recipe", runs, hits(results, runs), "one view")
     for fine, method in ((4, "MRCNN, best recipe"), (1, "Coarse CNN, best recipe")):
         if not len(runs := finals[(finals.recipe == "best") & (finals.fine == fine)]):
             continue
