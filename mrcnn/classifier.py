@@ -70,10 +70,10 @@ class Classifier:
         if isinstance(voxels, InputError):
             raise voxels
         label, probability, resident = self._classify(voxels)
-        saliency = saliency_function(self.network, resident)(resident.grids(slice(1)))[0].numpy()
+        saliency = saliency_function(self.network, resident)(resident.grids(slice(2)))[0].numpy()
         selected = np.zeros(saliency.shape, bool)
         if resident.refines:
-            selected.flat[resident.cells.numpy()] = True
+            selected.flat[resident.cells[: resident.quota[0]].numpy()] = True
         return Explanation(voxels, label, probability, saliency.T, selected.T)
 
     def score(self, data: VoxelDataset, device: str = "auto") -> float:
@@ -126,8 +126,9 @@ class Classifier:
             raise InputError(f"{name}: gives a grid of {given}, but the model was trained on {wanted}")
 
     def _classify(self, voxels: Voxels) -> tuple[str, float, Resident]:
-        resident = make_resident(VoxelDataset.from_voxels([voxels]), self.recipe, CPU)
-        (scores,) = probabilities(self.network, resident, self.recipe, self.recipe.views)
+        # Twice, since torch convolves a batch of one by a path that is slower than doing two.
+        resident = make_resident(VoxelDataset.from_voxels([voxels, voxels]), self.recipe, CPU)
+        scores = probabilities(self.network, resident, self.recipe, self.recipe.views)[0]
         return self.classes[scores.argmax()], float(scores.max()), resident
 
     def __repr__(self) -> str:

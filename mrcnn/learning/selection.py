@@ -1,9 +1,10 @@
 """Choosing the boundary cells to refine: all, a random share, or the salient zones (Algorithm 2)."""
 
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mrcnn.learning.batches import Resident
 from mrcnn.learning.devices import chunks, mixed_precision
@@ -12,6 +13,8 @@ from mrcnn.learning.networks import MRCNN, unpack_bits
 
 NOISE_BITS, SCORE_BITS = 20, 32
 Score = Callable[[Tensor], Tensor]
+# Finding the layer takes a forward pass, a third of the work of predicting one shape.
+_feature_layers: WeakKeyDictionary[MRCNN, nn.Module] = WeakKeyDictionary()
 
 
 def select(resident: Resident, network: MRCNN, method: str, salt: int = 0) -> None:
@@ -29,9 +32,11 @@ def select(resident: Resident, network: MRCNN, method: str, salt: int = 0) -> No
 
 def saliency_function(network: MRCNN, resident: Resident) -> Score:
     """Grad-CAM with the current weights, from unrefined grids (B, 1, c, c, c) to (B, c, c, c)."""
-    network.eval()
-    with mixed_precision(resident.device):
-        layer = find_feature_layer(network.coarse, network.unrefined(resident.grids(slice(1))))
+    if network not in _feature_layers:
+        with mixed_precision(resident.device):
+            grid = network.unrefined(resident.grids(slice(1)))
+            _feature_layers[network] = find_feature_layer(network.coarse.eval(), grid)
+    layer = _feature_layers[network]
 
     def saliency(grids: Tensor) -> Tensor:
         network.eval()

@@ -71,7 +71,7 @@ def voxelize_many(
         return_as="generator",
     )
     starts = range(0, len(sources), batch)
-    with tqdm(total=len(sources), desc="voxelizing", unit="shape", disable=not progress, delay=1) as bar:
+    with tqdm(total=len(sources), desc="voxelizing", unit="shape", disable=not progress or len(sources) < 2, delay=1) as bar:
         for results in pool(
             delayed(_voxelize_batch)(sources[i : i + batch], settings, device) for i in starts
         ):
