@@ -46,9 +46,7 @@ class Classifier:
     history: list[dict[str, float]]  # a row an epoch
     about: dict[str, Any]  # how it was trained, and its test accuracy
 
-    def predict(
-        self, paths: Any, *, up: str = "auto", skip_bad: bool = False, progress: bool = True
-    ) -> pd.DataFrame:
+    def predict(self, paths: Any, *, up: str = "auto", skip_bad: bool = False, progress: bool = True) -> pd.DataFrame:
         """A row of path, label and probability for each file, in files, folders, zips or memory.
 
         `up` is the files' up axis; "auto" means y for GLB and z for the rest. Shapes go through
@@ -132,9 +130,7 @@ class Classifier:
         return self.classes[scores.argmax()], float(scores.max()), resident
 
     def __repr__(self) -> str:
-        return (
-            f"Classifier({representation(self.coarse, self.fine)}, {self.kind}, {len(self.classes)} classes)"
-        )
+        return f"Classifier({representation(self.coarse, self.fine)}, {self.kind}, {len(self.classes)} classes)"
 
 
 def train(

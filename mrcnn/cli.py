@@ -13,9 +13,7 @@ from typer import Argument, Option
 import mrcnn
 from mrcnn.errors import DivergedError, InputError
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Coarse = Annotated[int, Option(help="Coarse cells a side.")]
 Fine = Annotated[int, Option(help="Fine cells a side of a boundary cell; 1 gives a dense grid.")]
@@ -41,9 +39,7 @@ def _options(
 @app.command()
 def voxelize(
     source: Annotated[Path, Argument(help="A shape file, or a folder or zip of them.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="A .npz or .binvox file, or a folder.")
-    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="A .npz or .binvox file, or a folder.")] = None,
     coarse: Coarse = 32,
     fine: Fine = 4,
     solid: Solid = True,
@@ -79,20 +75,14 @@ def voxelize(
 @app.command()
 def train(
     folder: Annotated[Path, Argument(help="A folder or zip with a subfolder for each class.")],
-    output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path(
-        "model.safetensors"
-    ),
+    output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.safetensors"),
     epochs: Annotated[int | None, Option(help="By default 30, and more for a small set.")] = None,
     seed: Annotated[int, Option(help="Of the training; the split does not change with it.")] = 0,
     coarse: Coarse = 32,
     fine: Fine = 4,
     solid: Solid = True,
-    selection: Annotated[
-        Literal["gradcam", "random", "all"], Option(help="Which cells to refine.")
-    ] = "gradcam",
-    rotate: Annotated[
-        Literal["auto", "none", "quarter", "any"], Option(help="Rotation augmentation.")
-    ] = "auto",
+    selection: Annotated[Literal["gradcam", "random", "all"], Option(help="Which cells to refine.")] = "gradcam",
+    rotate: Annotated[Literal["auto", "none", "quarter", "any"], Option(help="Rotation augmentation.")] = "auto",
     up: Up = "auto",
     device: Device = "auto",
     skip_bad: SkipBad = False,
@@ -117,9 +107,7 @@ def train(
 def predict(
     paths: Annotated[list[Path], Argument(help="Shape files, folders or zips.")],
     model: Annotated[Path | None, Option(help="A saved model; by default the ModelNet10 one.")] = None,
-    output_format: Annotated[
-        Literal["table", "csv", "json"], Option("--format", help="Of the output.")
-    ] = "table",
+    output_format: Annotated[Literal["table", "csv", "json"], Option("--format", help="Of the output.")] = "table",
     up: Up = "auto",
     skip_bad: SkipBad = False,
 ) -> None:
@@ -138,9 +126,7 @@ def predict(
 
 @app.command()
 def reproduce(
-    profile: Annotated[
-        Literal["quick", "paper"], Option(help="Synthetic parts, or the full study.")
-    ] = "quick",
+    profile: Annotated[Literal["quick", "paper"], Option(help="Synthetic parts, or the full study.")] = "quick",
     data: Annotated[str, Option(help="A local folder or zip, in place of a download.")] = "",
     dataset: Annotated[str, Option(help="modelnet10, modelnet40, or a name for your data.")] = "",
     output_dir: Annotated[str, Option(help="Where results/ and figures/ go.")] = "",

@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -135,9 +129,7 @@ else:
 
 # %% tags=["nbval-ignore-output"]
 table = to_table([] if dry_run else records)
-table[
-    ["architecture", "coarse", "fine", "selection", "seed", "val_accuracy", "test_accuracy", "status"]
-].round(1)
+table[["architecture", "coarse", "fine", "selection", "seed", "val_accuracy", "test_accuracy", "status"]].round(1)
 
 # %%
 if study == Study(output_dir=output_dir) and not (dry_run or only_finished):  # the quick profile as it comes

@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -78,7 +72,7 @@ exhibits.fig6()
 # %%
 claims = claims_table(results)
 results.write_table("claims", claims)
-claims.drop(columns="section").fillna("")
+claims.drop(columns="section").astype(object).fillna("")
 
 # %%
 claims.verdict.value_counts().reindex(VERDICTS, fill_value=0).to_frame()

@@ -54,9 +54,7 @@ def test_shuffling_test_labels_changes_no_prediction(parts):
     assert np.array_equal(*found) and not np.array_equal(labels, parts.labels)
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "selection"), [("adam", "gradcam"), ("sgd", "random"), ("adadelta", "all")]
-)
+@pytest.mark.parametrize(("optimizer", "selection"), [("adam", "gradcam"), ("sgd", "random"), ("adadelta", "all")])
 def test_each_optimizer_and_selection_trains_both_networks(parts, optimizer, selection):
     model = train(parts, 10, optimizer=optimizer, selection=selection)
     untrained = train(parts, 1, learning_rate=0)
@@ -83,8 +81,7 @@ def test_rotation_augmentation_follows_the_data(parts, parts_folder):
     }
     for expected, rotations in turns.items():
         grids = [
-            mrcnn.voxelize(Shape(r.apply(s.vertices), s.faces), 32, 1)
-            for r, s in zip(rotations, shapes, strict=True)
+            mrcnn.voxelize(Shape(r.apply(s.vertices), s.faces), 32, 1) for r, s in zip(rotations, shapes, strict=True)
         ]
         assert detect_rotation(mrcnn.VoxelDataset.from_voxels(grids, parts.labels.astype(str))) == expected
 
@@ -102,9 +99,7 @@ def test_files_of_format_version_1_still_open():
     data = mrcnn.VoxelDataset.load(folder / "data.npz")
     voxels, model = mrcnn.Voxels.load(folder / "grid.npz"), mrcnn.load(folder / "model.safetensors")
     expected = json.loads((folder / "expected.json").read_text())
-    assert voxels.to_dense().sum() == expected["cells"] and np.array_equal(
-        voxels.to_dense(), data[0][0].to_dense()
-    )
+    assert voxels.to_dense().sum() == expected["cells"] and np.array_equal(voxels.to_dense(), data[0][0].to_dense())
     found = model.predict([voxels for voxels, _ in data])
     assert found.label.tolist() == expected["labels"]
     assert found.probability.tolist() == pytest.approx(expected["probabilities"], abs=1e-3)
@@ -114,12 +109,7 @@ def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
     path = tmp_path / "model.safetensors"
     model.save(path)
     whole = path.read_bytes()
-    for content in (
-        b"",
-        whole[:-9],
-        whole[:-1] + bytes([whole[-1] ^ 1]),
-        whole.replace(b"large_hole", b"large_mole"),
-    ):
+    for content in (b"", whole[:-9], whole[:-1] + bytes([whole[-1] ^ 1]), whole.replace(b"large_hole", b"large_mole")):
         path.write_bytes(content)
         with pytest.raises(mrcnn.InputError, match="model.safetensors: damaged"):
             mrcnn.load(path)
@@ -154,8 +144,7 @@ def test_an_explanation_shows_the_cells_that_were_refined(model, parts, parts_fo
     assert explanation.probability == model.predict(path).probability[0]
     assert explanation.selected[boundary].mean() == pytest.approx(0.4, abs=0.01)
     assert (
-        explanation.saliency[explanation.selected].min()
-        >= explanation.saliency[boundary & ~explanation.selected].max()
+        explanation.saliency[explanation.selected].min() >= explanation.saliency[boundary & ~explanation.selected].max()
     )
     assert to_png(explanation.plot()).startswith(b"\x89PNG")
     view = explanation.view()
@@ -176,11 +165,7 @@ def test_the_pretrained_model_knows_a_table_and_a_chair():
 
 
 def test_the_examples_in_the_docs_run(parts_folder, tmp_path, monkeypatch):
-    text = (
-        (Path(__file__).parents[1] / "docs" / "own-data.md")
-        .read_text()
-        .partition("## With your own torch code")[2]
-    )
+    text = (Path(__file__).parents[1] / "docs" / "own-data.md").read_text().partition("## With your own torch code")[2]
     examples = re.findall(r"```python\n(.*?)```", text, re.S)
     shutil.copytree(parts_folder, tmp_path / "parts")
     monkeypatch.chdir(tmp_path)
@@ -202,9 +187,7 @@ def test_train_and_predict_commands(parts_folder, tmp_path):
     assert "Test accuracy" in command(*training, cwd=tmp_path).stdout
     assert "exists" in command(*training, cwd=tmp_path).stderr
     predicting = ("predict", "my parts/=hole/train", "--model", "model.safetensors", "--format")
-    assert [row["label"] for row in json.loads(command(*predicting, "json", cwd=tmp_path).stdout)] == [
-        "=hole"
-    ] * 16
+    assert [row["label"] for row in json.loads(command(*predicting, "json", cwd=tmp_path).stdout)] == ["=hole"] * 16
     assert command(*predicting, "csv", cwd=tmp_path).stdout.count(",'=hole,") == 16
 
 

@@ -45,9 +45,7 @@ def test_the_store_holds_what_voxelize_gives(parts, parts_folder, tmp_path):
 
 
 def test_only_changes_are_voxelized_again(tmp_path, voxelized):
-    root = write(
-        tmp_path / "set", ["a/train/1.off", "a/test/2.off", "b/train/3.off", "b/test/4.off", "b/test/5.off"]
-    )
+    root = write(tmp_path / "set", ["a/train/1.off", "a/test/2.off", "b/train/3.off", "b/test/4.off", "b/test/5.off"])
     first = from_folder(root)
     voxelized.clear()
     assert from_folder(root).fingerprint == first.fingerprint and not voxelized
@@ -82,10 +80,7 @@ def test_bad_files_are_all_named_and_cost_no_other_work(tmp_path, voxelized):
 @pytest.mark.parametrize("zipped", [False, True])
 def test_layouts_with_a_split_in_mixed_formats(tmp_path, pattern, zipped):
     names = [
-        pattern.format(c=c, s=s, i=i)
-        for c in ("bolt", "écrou")
-        for s in ("Train", "test")
-        for i in ("1.stl", "2.ply")
+        pattern.format(c=c, s=s, i=i) for c in ("bolt", "écrou") for s in ("Train", "test") for i in ("1.stl", "2.ply")
     ]
     root = write(tmp_path / "set", names)
     data = from_folder(shutil.make_archive(root, "zip", root) if zipped else root, 4, 2)

@@ -24,10 +24,8 @@ def seeded():
 
 
 def few_parts(coarse, fine):
-    shapes = [
-        make_part(name, np.random.default_rng(0)) for name in ("large_hole", "small_slots", "large_pocket")
-    ]
-    return mrcnn.VoxelDataset.from_voxels([mrcnn.voxelize(s, coarse, fine) for s in shapes], "a b c".split())
+    shapes = [make_part(name, np.random.default_rng(0)) for name in ("large_hole", "small_slots", "large_pocket")]
+    return mrcnn.VoxelDataset.from_voxels([mrcnn.voxelize(s, coarse, fine) for s in shapes], ["a", "b", "c"])
 
 
 def refined_cells(resident, i):
@@ -91,9 +89,7 @@ def test_gradients_through_the_embedding_pass_gradcheck():
 def test_the_folded_stem_is_a_strided_convolution():
     x, kernel = torch.randn(2, 3, 8, 8, 8), torch.randn(5, 3, 4, 4, 4)
     folded = kernel.view(5, 3, 2, 2, 2, 2, 2, 2).permute(0, 1, 3, 5, 7, 2, 4, 6).reshape(5, 24, 2, 2, 2)
-    torch.testing.assert_close(
-        F.conv3d(Fold()(x), folded), F.conv3d(x, kernel, stride=2, padding=1), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(F.conv3d(Fold()(x), folded), F.conv3d(x, kernel, stride=2, padding=1), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -24,9 +24,7 @@ def test_a_notebook_is_in_sync_with_its_text_file_and_has_been_run(path):
     ]
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert code[0].metadata.tags == ["parameters"]
-    assert [cell.execution_count for cell in code] == list(
-        range(1, len(code) + 1)
-    )  # else nbval compares nothing
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))  # else nbval compares nothing
 
 
 def test_nbval_fails_on_a_changed_output(tmp_path):
@@ -65,9 +63,7 @@ def test_parameters_can_be_edited_and_run_again():
 
 
 def test_a_wheel_carries_the_notebooks_and_the_model(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
-    )
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
     assert {f"mrcnn/paper/notebooks/{path.name}" for path in NOTEBOOKS} <= names and len(NOTEBOOKS) == 6
     assert {"mrcnn/py.typed", "mrcnn/modelnet10.safetensors"} <= names

@@ -116,9 +116,7 @@ def test_architectures_are_chosen_on_validation_data():
 def test_the_committed_tables_follow_from_the_committed_predictions(dataset):
     results = Results(Study("paper", dataset=dataset, output_dir=str(ROOT)))
     for row, record in zip(results.runs.itertuples(), results.records(results.runs), strict=True):
-        assert 100 * np.mean(record["predictions"] == results.labels) == pytest.approx(
-            row.test_accuracy, abs=1e-3
-        )
+        assert 100 * np.mean(record["predictions"] == results.labels) == pytest.approx(row.test_accuracy, abs=1e-3)
     assert table2(results).accuracy.tolist() == pytest.approx(results.table("table2").accuracy.tolist())
     assert claims_table(results).verdict.tolist() == results.table("claims").verdict.tolist()
 
@@ -126,7 +124,5 @@ def test_the_committed_tables_follow_from_the_committed_predictions(dataset):
 def test_the_readme_shows_the_committed_table_2():
     shown = (ROOT / "README.md").read_text()
     for row in pd.read_csv(ROOT / "results" / "table2.csv").itertuples():
-        lines = [
-            line for line in shown.splitlines() if f"| {row.method} " in line and row.representation in line
-        ]
+        lines = [line for line in shown.splitlines() if f"| {row.method} " in line and row.representation in line]
         assert any(f" {row.accuracy:.1f} " in line for line in lines), row

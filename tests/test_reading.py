@@ -30,9 +30,7 @@ def saved(folder, name, content):
 
 def with_columns(keyword, vertex_extra, face_extra=""):
     lines = CLEAN.splitlines()
-    return "\n".join(
-        [keyword, lines[1], *(v + vertex_extra for v in lines[2:6]), *(f + face_extra for f in lines[6:])]
-    )
+    return "\n".join([keyword, lines[1], *(v + vertex_extra for v in lines[2:6]), *(f + face_extra for f in lines[6:])])
 
 
 OFF_AS_FOUND = {
@@ -56,9 +54,7 @@ OFF_AS_FOUND = {
 
 @pytest.mark.parametrize("name", OFF_AS_FOUND)
 def test_off_as_it_is_found(name):
-    for found, expected in zip(
-        parse_off(OFF_AS_FOUND[name].encode()), parse_off(CLEAN.encode()), strict=True
-    ):
+    for found, expected in zip(parse_off(OFF_AS_FOUND[name].encode()), parse_off(CLEAN.encode()), strict=True):
         assert np.array_equal(found, expected)
 
 
@@ -79,19 +75,8 @@ def test_concave_polygons_and_quads_among_triangles(tmp_path, extension):
     ply = ["ply", "format ascii 1.0", "element vertex 8", *(f"property float {axis}" for axis in "xyz")]
     lines = {
         "off": ["OFF 8 3 0", *points, *counted],
-        "obj": [
-            *(f"v {p}" for p in points),
-            *("f " + " ".join(f"{i - 8}//1" for i in p) for p in polygons),
-            "v 9 9 9",
-        ],
-        "ply": [
-            *ply,
-            "element face 3",
-            "property list uchar int vertex_indices",
-            "end_header",
-            *points,
-            *counted,
-        ],
+        "obj": [*(f"v {p}" for p in points), *("f " + " ".join(f"{i - 8}//1" for i in p) for p in polygons), "v 9 9 9"],
+        "ply": [*ply, "element face 3", "property list uchar int vertex_indices", "end_header", *points, *counted],
     }
     expected = np.ones((16, 16), bool)
     expected[4:12, 5:] = False
@@ -103,9 +88,7 @@ def test_concave_polygons_and_quads_among_triangles(tmp_path, extension):
 
 @pytest.fixture(scope="module")
 def bracket():
-    return trimesh.util.concatenate(
-        [soup(box(0, [8, 3.1, 1.2])), soup(box([0.1, 0.1, 1], [1.3, 2, 5.3]))]
-    ).process()
+    return trimesh.util.concatenate([soup(box(0, [8, 3.1, 1.2])), soup(box([0.1, 0.1, 1], [1.3, 2, 5.3]))]).process()
 
 
 @pytest.mark.parametrize("kind", ["stl", "stl_ascii", "obj", "ply", "glb", "3mf", "off"])
@@ -178,32 +161,18 @@ def step_tetrahedron(corners):
         bound, plane = add(f"FACE_OUTER_BOUND('',{loop},.T.)"), add(f"PLANE('',{frame})")
         faces.append(add(f"FACE_SURFACE('',({bound}),{plane},.T.)"))
     shell = add(f"CLOSED_SHELL('',({','.join(faces)}))")
-    solid, unit = (
-        add(f"FACETED_BREP('',{shell})"),
-        add("(LENGTH_UNIT()NAMED_UNIT(*)SI_UNIT(.MILLI.,.METRE.))"),
-    )
+    solid, unit = (add(f"FACETED_BREP('',{shell})"), add("(LENGTH_UNIT()NAMED_UNIT(*)SI_UNIT(.MILLI.,.METRE.))"))
     space = add(
         f"(GEOMETRIC_REPRESENTATION_CONTEXT(3)GLOBAL_UNIT_ASSIGNED_CONTEXT(({unit}))REPRESENTATION_CONTEXT('',''))"
     )
-    shape, context = (
-        add(f"FACETED_BREP_SHAPE_REPRESENTATION('',({solid}),{space})"),
-        add("APPLICATION_CONTEXT('')"),
-    )
+    shape, context = (add(f"FACETED_BREP_SHAPE_REPRESENTATION('',({solid}),{space})"), add("APPLICATION_CONTEXT('')"))
     product = add("PRODUCT('part','part','',({}))".format(add(f"PRODUCT_CONTEXT('',{context},'mechanical')")))
     formation = add(f"PRODUCT_DEFINITION_FORMATION('','',{product})")
     definition = add(
-        "PRODUCT_DEFINITION('','',{},{})".format(
-            formation, add(f"PRODUCT_DEFINITION_CONTEXT('',{context},'design')")
-        )
+        "PRODUCT_DEFINITION('','',{},{})".format(formation, add(f"PRODUCT_DEFINITION_CONTEXT('',{context},'design')"))
     )
-    add(
-        "SHAPE_DEFINITION_REPRESENTATION({},{})".format(
-            add(f"PRODUCT_DEFINITION_SHAPE('','',{definition})"), shape
-        )
-    )
-    header = (
-        "FILE_DESCRIPTION((''),'2;1');FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));"
-    )
+    add("SHAPE_DEFINITION_REPRESENTATION({},{})".format(add(f"PRODUCT_DEFINITION_SHAPE('','',{definition})"), shape))
+    header = "FILE_DESCRIPTION((''),'2;1');FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));"
     return "\n".join(
         ["ISO-10303-21;", "HEADER;", header, "ENDSEC;", "DATA;", *entities, "ENDSEC;", "END-ISO-10303-21;\n"]
     )
@@ -251,9 +220,7 @@ def test_bad_files_are_named_with_the_cause(tmp_path, name):
 @pytest.mark.parametrize("share", [0.3, 0.7, 0.95])
 def test_a_truncated_file_never_gives_part_of_a_shape(tmp_path, bracket, kind, share):
     content = (
-        bracket.export(file_type="ply", encoding="ascii")
-        if kind == "ply_ascii"
-        else bracket.export(file_type=kind)
+        bracket.export(file_type="ply", encoding="ascii") if kind == "ply_ascii" else bracket.export(file_type=kind)
     )
     with pytest.raises(mrcnn.InputError, match="cut"):
         mrcnn.voxelize(saved(tmp_path, f"cut.{kind[:3]}", content[: int(share * len(content))]))

@@ -23,9 +23,7 @@ GRID = grid(8, 4)
 
 def runs(seeds=1, stage="sweep", **settings):
     recipe = mrcnn.Recipe(**{"epochs": 2, "rotate": "none"} | settings)
-    return [
-        Run("parts", GRID, stage, "paper", "base-max", recipe, seed, probed=True) for seed in range(seeds)
-    ]
+    return [Run("parts", GRID, stage, "paper", "base-max", recipe, seed, probed=True) for seed in range(seeds)]
 
 
 def sweep(chosen, data, folder, **options):
@@ -44,9 +42,7 @@ def wait_for(condition):
 
 
 def start(stack, *arguments):
-    process = stack.enter_context(
-        subprocess.Popen([sys.executable, *map(str, arguments)], cwd=Path(__file__).parent)
-    )
+    process = stack.enter_context(subprocess.Popen([sys.executable, *map(str, arguments)], cwd=Path(__file__).parent))
     stack.callback(process.kill)
     return process
 
@@ -108,9 +104,7 @@ def test_failed_runs_are_recorded_and_the_others_go_on(parts, tmp_path):
     huge = mrcnn.Architecture((16, 32), hidden=8192)
     with pytest.MonkeyPatch.context() as patch:
         real = Trainer.run_epoch
-        patch.setattr(
-            Trainer, "run_epoch", lambda t: torch.empty(2**58) if t.recipe.architecture == huge else real(t)
-        )
+        patch.setattr(Trainer, "run_epoch", lambda t: torch.empty(2**58) if t.recipe.architecture == huge else real(t))
         chosen = runs(optimizer="sgd", learning_rate=1e30) + runs(architecture=huge) + runs()
         table = to_table(sweep(chosen, parts, tmp_path))
     assert table.status.tolist() == ["failed: diverged", "failed: out of memory", "ok"]
@@ -119,9 +113,7 @@ def test_failed_runs_are_recorded_and_the_others_go_on(parts, tmp_path):
 
 def test_search_runs_are_never_scored_on_the_test_split(parts, tmp_path):
     (record,) = sweep(runs(stage="search"), parts, tmp_path)
-    assert "val_accuracy" in record and not [
-        name for name in record if "test" in name or "predictions" in name
-    ]
+    assert "val_accuracy" in record and not [name for name in record if "test" in name or "predictions" in name]
 
 
 def test_a_dry_run_lists_what_is_left_and_writes_nothing(parts, tmp_path):
@@ -135,9 +127,7 @@ def test_several_runs_at_once_on_this_machine(parts, tmp_path):
     records = sweep(runs(2), parts, tmp_path / "both", jobs=2)
     alone = sweep(runs(2), parts, tmp_path / "alone")
     for found, expected in zip(records, alone, strict=True):
-        assert found["key"] == expected["key"] and found["loss_curve"] == pytest.approx(
-            expected["loss_curve"], abs=0.1
-        )
+        assert found["key"] == expected["key"] and found["loss_curve"] == pytest.approx(expected["loss_curve"], abs=0.1)
 
 
 def test_a_dask_cluster_finishes_though_a_worker_is_killed(parts, tmp_path):
@@ -186,11 +176,5 @@ def test_what_does_not_fit_is_extrapolated_close_to_the_truth(parts_folder, monk
     recipe = mrcnn.Recipe(batch_size=12, rotate="none")
     monkeypatch.setattr(memory, "SURELY_FITS_CELLS", 0)
     row = memory.profile_memory([data], recipe, 100, "cpu", limit_gb=0.01).iloc[0]
-    assert (
-        "extrapolated" in row.how
-        and row.device.startswith("CPU")
-        and row.resident_bytes == 100 * (64**3 // 8 + 8)
-    )
-    assert row.peak_bytes == pytest.approx(
-        memory.training_peak(data, recipe, torch.device("cpu"))[0], rel=0.2
-    )
+    assert "extrapolated" in row.how and row.device.startswith("CPU") and row.resident_bytes == 100 * (64**3 // 8 + 8)
+    assert row.peak_bytes == pytest.approx(memory.training_peak(data, recipe, torch.device("cpu"))[0], rel=0.2)

@@ -32,11 +32,7 @@ def parse_tasks(tasks: str) -> list[str]:
 
 
 def table(rows: Iterable[Row], device: torch.device | None = None) -> pd.DataFrame:
-    hardware = (
-        describe_device(device)
-        if device and device.type == "cuda"
-        else f"{describe_cpu()}, {cpu_count()} cores"
-    )
+    hardware = describe_device(device) if device and device.type == "cuda" else f"{describe_cpu()}, {cpu_count()} cores"
     frame = pd.DataFrame(list(rows), columns=["task", "tool", "value", "unit", "data"])
     frame.insert(4, "hardware", hardware)
     return frame.assign(value=[float(f"{value:.4g}") for value in frame.value], commit=current_commit())
@@ -44,11 +40,7 @@ def table(rows: Iterable[Row], device: torch.device | None = None) -> pd.DataFra
 
 def measure_voxelizing(study: Study, featurenet: str = "") -> pd.DataFrame:
     on_cpu = table(_voxelizing_rows(study, featurenet))
-    return (
-        pd.concat([on_cpu, table(voxelizing.on_cuda(), torch.device("cuda"))])
-        if cuda.is_available()
-        else on_cpu
-    )
+    return pd.concat([on_cpu, table(voxelizing.on_cuda(), torch.device("cuda"))]) if cuda.is_available() else on_cpu
 
 
 def _voxelizing_rows(study: Study, featurenet: str) -> Iterator[Row]:
@@ -60,9 +52,7 @@ def _voxelizing_rows(study: Study, featurenet: str) -> Iterator[Row]:
         yield from voxelizing.in_memory(name, shapes, sizes, budget)
         yield from voxelizing.beside_trimesh(name, shapes[:3], 32 if study.is_quick else 128)
         yield from voxelizing.from_files(name, files)
-    yield from voxelizing.in_memory(
-        "12-triangle box", [read_shape(trimesh.creation.box((1, 0.7, 0.4)))], sizes, budget
-    )
+    yield from voxelizing.in_memory("12-triangle box", [read_shape(trimesh.creation.box((1, 0.7, 0.4)))], sizes, budget)
     if not study.is_quick:
         yield from voxelizing.in_memory("2 million triangles", [voxelizing.torus(2_000_000)], sizes, budget)
     yield from voxelizing.whole_data_set(study.title, study.source)
@@ -93,9 +83,7 @@ def training_rows(sample: Voxelizer, count: int, device: torch.device, large: bo
     yield from training.epochs("training", "MRCNN 32×4, a tenth of the shapes", tenth, device)
     # These are slow enough that a few batches give their rate.
     few = 256 if device.type == "cuda" else 64
-    yield from training.epochs(
-        "training", "MRCNN 64×4, batch 32", sample(64, 4, True, few), device, batch_size=32
-    )
+    yield from training.epochs("training", "MRCNN 64×4, batch 32", sample(64, 4, True, few), device, batch_size=32)
     yield from training.epochs("training", "dense 128³", sample(128, 1, True, few), device)
     yield from training.octree_cnn("training", sample(32, 4, False, few), device)
 

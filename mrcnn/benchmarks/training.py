@@ -23,12 +23,7 @@ MIB = 2**20
 
 
 def epochs(
-    task: str,
-    tool: str,
-    data: VoxelDataset,
-    device: torch.device,
-    selection: str = "random",
-    batch_size: int = 64,
+    task: str, tool: str, data: VoxelDataset, device: torch.device, selection: str = "random", batch_size: int = 64
 ) -> Iterator[Row]:
     """The median epoch after the first, which holds the warm-up and Grad-CAM's pretraining."""
     data = replace(data, is_test=np.zeros(len(data), bool))
@@ -42,9 +37,7 @@ def epochs(
     yield f"{task}, resident data", tool, resident / MIB, "MiB", about
 
 
-def octree_cnn(
-    task: str, surfaces: VoxelDataset, device: torch.device, batch_size: int = 64
-) -> Iterator[Row]:
+def octree_cnn(task: str, surfaces: VoxelDataset, device: torch.device, batch_size: int = 64) -> Iterator[Row]:
     """ocnn's LeNet on octrees of the same surface cells, built beforehand, in its fastest setting."""
     if not find_spec("ocnn"):
         return
@@ -56,9 +49,7 @@ def octree_cnn(
     for start in range(0, len(surfaces) - batch_size + 1, batch_size):
         octrees = []
         for i in range(start, start + batch_size):
-            centres = (
-                torch.as_tensor(surfaces[i][0].to_dense(), device=device).nonzero() + 0.5
-            ) * 2 / size - 1
+            centres = (torch.as_tensor(surfaces[i][0].to_dense(), device=device).nonzero() + 0.5) * 2 / size - 1
             octrees.append(ocnn.octree.Octree(depth, 2, device=device))
             octrees[-1].build_octree(ocnn.octree.Points(centres))
         octree = ocnn.octree.Octree.init_like(octrees[0]).merge_octrees(octrees)

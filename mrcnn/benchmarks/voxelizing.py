@@ -52,18 +52,14 @@ def open3d_surface(mesh: Any, size: int) -> Any:
     low, high = mesh.get_min_bound(), mesh.get_max_bound()
     centre, side = (low + high) / 2, (high - low).max()
     grid = open3d.geometry.VoxelGrid
-    return grid.create_from_triangle_mesh_within_bounds(
-        mesh, side / size, centre - side / 2, centre + side / 2
-    )
+    return grid.create_from_triangle_mesh_within_bounds(mesh, side / size, centre - side / 2, centre + side / 2)
 
 
 def to_open3d(shape: Shape) -> Any:
     import open3d
 
     vectors = open3d.utility
-    return open3d.geometry.TriangleMesh(
-        vectors.Vector3dVector(shape.vertices), vectors.Vector3iVector(shape.faces)
-    )
+    return open3d.geometry.TriangleMesh(vectors.Vector3dVector(shape.vertices), vectors.Vector3iVector(shape.faces))
 
 
 def in_memory(name: str, shapes: Sequence[Shape], sizes: Sequence[int], budget: float) -> Iterator[Row]:
@@ -129,9 +125,7 @@ def whole_data_set(name: str, root: Path) -> Iterator[Row]:
 
 def _new_process(task: str, statement: str, about: str) -> Iterator[Row]:
     """Wall time with Python's start and the imports, and peak resident memory (from Linux's /proc)."""
-    program = (
-        f"import mrcnn; {statement}; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
+    program = f"import mrcnn; {statement}; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     started = time.perf_counter()
     kibibytes = int(subprocess.check_output([sys.executable, "-c", program]))
     yield task, "mrcnn", time.perf_counter() - started, "s", about
@@ -153,9 +147,7 @@ def on_cuda(meshes: int = 64, triangles: int = 70_000, size: int = 128) -> Itera
         "CUDA upload": lambda: [cuda.to_device(array) for array in joined],
         "CUDA download": kernels().copy_to_host,
         "CUDA, meshes to Voxels": lambda: list(voxelize_many(shapes, settings, "cuda", progress=False)),
-        "all CPU cores, meshes to Voxels": lambda: list(
-            voxelize_many(shapes, settings, "cpu", progress=False)
-        ),
+        "all CPU cores, meshes to Voxels": lambda: list(voxelize_many(shapes, settings, "cpu", progress=False)),
     }
     for tool, work in stages.items():
         times = [seconds(lambda: (work(), cuda.synchronize())) for _ in range(7)]  # noqa: B023

@@ -21,13 +21,7 @@ TEST_SHARE = 0.2
 
 
 def open_folder(
-    path: StrPath,
-    settings: GridSettings,
-    seed: int,
-    skip_bad: bool,
-    cache: StrPath | None,
-    device: str,
-    progress: bool,
+    path: StrPath, settings: GridSettings, seed: int, skip_bad: bool, cache: StrPath | None, device: str, progress: bool
 ) -> VoxelDataset:
     root = Path(path).expanduser()
     files = find_shapes(root)

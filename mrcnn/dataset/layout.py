@@ -56,8 +56,7 @@ def hold_out(
     """Mark about `share` of each class. Shapes of one identity stay together, and some stay behind."""
     groups = defaultdict(list)
     for i in sorted(
-        range(len(names)),
-        key=lambda i: hashlib.sha256(f"{seed}/{names[i]}".encode(errors="replace")).digest(),
+        range(len(names)), key=lambda i: hashlib.sha256(f"{seed}/{names[i]}".encode(errors="replace")).digest()
     ):
         groups[identities[i]].append(i)
     total, held = Counter(labels), np.zeros(len(names), bool)

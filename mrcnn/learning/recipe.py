@@ -83,17 +83,8 @@ class Recipe:
             if getattr(self, name) is not None:
                 require_integer(name, getattr(self, name), least)
                 object.__setattr__(self, name, int(getattr(self, name)))
-        limits = {
-            "fraction": 1,
-            "weight_decay": 10,
-            "label_smoothing": 1,
-            "shift": 0.5,
-            "scale": 0.9,
-            "erase": 1,
-        }
-        for name, most in (
-            limits | ({} if self.learning_rate is None else {"learning_rate": math.inf})
-        ).items():
+        limits = {"fraction": 1, "weight_decay": 10, "label_smoothing": 1, "shift": 0.5, "scale": 0.9, "erase": 1}
+        for name, most in (limits | ({} if self.learning_rate is None else {"learning_rate": math.inf})).items():
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) <= most:
                 raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")

@@ -53,9 +53,7 @@ class Trainer:
         self.validation = make_resident(validation, recipe, device) if validation else None
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self.seed)
-            self.network = MRCNN(
-                data.coarse, data.fine, len(data.classes), recipe.architecture, coarse_network
-            )
+            self.network = MRCNN(data.coarse, data.fine, len(data.classes), recipe.architecture, coarse_network)
         self.network.to(device)
         steps = self.epochs * math.ceil(len(data) / self.batch_size)
         for layer in self.network.modules():
@@ -78,9 +76,7 @@ class Trainer:
         elif recipe.selection == "gradcam" and self.resident.refines:
             self.saliency = saliency_function(self.network, self.resident)
         if self.on_gpu:
-            self.capacity = max(
-                int(self.resident.quota[self._order(e)].sum(1).max()) for e in range(self.epochs)
-            )
+            self.capacity = max(int(self.resident.quota[self._order(e)].sum(1).max()) for e in range(self.epochs))
             self.capacity += -self.capacity % 64
             if not self.has_custom_network:  # a user's module may do things that a graph cannot record
                 self.step = Graphed(self._step, device)
@@ -134,9 +130,7 @@ class Trainer:
             self.loss.zero_()
             for i, shapes in enumerate(batches):
                 progress = (epoch + (i + 0.5) / len(order)) / self.epochs
-                self.rate.fill_(
-                    self.peak_rate * min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE))
-                )
+                self.rate.fill_(self.peak_rate * min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE)))
                 self.shapes.copy_(shapes)
                 if not self.on_gpu:
                     self.capacity = 0 if pretraining else int(resident.quota[order[i]].sum())

@@ -75,67 +75,43 @@ def _accuracy_claims(results: Results) -> Iterator[Claim]:
     coarse, small, dense, large = by_grid
     best = {name: _mean(draws_by_architecture(results, headline_runs(results, name))) for name in names[2:]}
 
-    yield Claim(
-        "MRCNN 32×4 reaches 91.3 % (best architecture)", "5", "91.3", best["32×4"], "%", (91.3 - SLACK, inf)
-    )
+    yield Claim("MRCNN 32×4 reaches 91.3 % (best architecture)", "5", "91.3", best["32×4"], "%", (91.3 - SLACK, inf))
     yield Claim("MRCNN is above OctNet's published 91.0 %", "5", "91.3", best["32×4"], "%", (91.0, inf))
     yield Claim(
-        "Dense 32³ reaches 92.1 % (best architecture)",
-        "5",
-        "92.1",
-        best["dense 32³"],
-        "%",
-        (92.1 - SLACK, inf),
+        "Dense 32³ reaches 92.1 % (best architecture)", "5", "92.1", best["dense 32³"], "%", (92.1 - SLACK, inf)
     )
     yield Claim("Dense 8³ averages 81 % over architectures", "5", "81", _mean(coarse), "%", (79, 83))
     worst = Estimate.of(coarse.min(axis=1))
     yield Claim("The worst architecture at 8³ has 55 % (theirs are lost)", "5", "55", worst, "%", None)
     for i in range(3):
         gain = _mean(by_grid[i + 1] - by_grid[i])
-        yield Claim(
-            f"{names[i + 1]} is above {names[i]} on average", "5", "above 0", gain, "points", POSITIVE
-        )
+        yield Claim(f"{names[i + 1]} is above {names[i]} on average", "5", "above 0", gain, "points", POSITIVE)
     yield Claim("Dense 32³ gains 5.6 points over 8×4", "5", "5.6", _mean(dense - small), "points", (3.6, 7.6))
 
     both = coarse.columns.intersection(large.columns)
     narrowing = Estimate.of(coarse[both].std(axis=1) - large[both].std(axis=1))
-    yield Claim(
-        "Spread over architectures falls from dense 8³ to 32×4", "5", "above 0", narrowing, "points", POSITIVE
-    )
+    yield Claim("Spread over architectures falls from dense 8³ to 32×4", "5", "above 0", narrowing, "points", POSITIVE)
     gains = (small - coarse).dropna(axis=1)
     lift = Estimate.of(small[gains.columns].min(axis=1) - coarse[gains.columns].min(axis=1))
     lift = lift if gains.shape[1] > 1 else NOT_RUN
-    yield Claim(
-        "8×4 lifts the worst architecture above its 8³ score", "5", "above 0", lift, "points", POSITIVE
-    )
+    yield Claim("8×4 lifts the worst architecture above its 8³ score", "5", "above 0", lift, "points", POSITIVE)
     extra = Estimate.of(gains.filter(like="avg").mean(axis=1) - gains.filter(like="max").mean(axis=1))
-    yield Claim(
-        "Average pooling gains more from 8×4 than max pooling", "5", "above 0", extra, "points", POSITIVE
-    )
+    yield Claim("Average pooling gains more from 8×4 than max pooling", "5", "above 0", extra, "points", POSITIVE)
 
     clouds = draws_by_architecture(results, results.runs.query("status == 'ok' and kind == 'points'"))
     cost = _mean(clouds - large.filter([DEFAULT_ARCHITECTURE]))
-    yield Claim(
-        "It works on point clouds (accuracy less that on meshes)", "5", "no number", cost, "points", (-3, inf)
-    )
+    yield Claim("It works on point clouds (accuracy less that on meshes)", "5", "no number", cost, "points", (-3, inf))
     own = best["32×4"] if results.study.name == "modelnet40" else NOT_RUN
     yield Claim("It classifies ModelNet40 (we ask for 80 %)", "1", "no number", own, "%", (80, inf))
 
 
 def _selection_claims(results: Results) -> Iterator[Claim]:
-    runs = results.runs.query(
-        "status == 'ok' and stage == 'sweep' and kind == 'solid' and representation == '32×4'"
-    )
+    runs = results.runs.query("status == 'ok' and stage == 'sweep' and kind == 'solid' and representation == '32×4'")
     salient, random, every = (
         draws_by_architecture(results, runs[runs.selection == name]) for name in ("gradcam", "random", "all")
     )
     yield Claim(
-        "Grad-CAM selection is above random selection",
-        "5",
-        "0.24",
-        _mean(salient - random),
-        "points",
-        POSITIVE,
+        "Grad-CAM selection is above random selection", "5", "0.24", _mean(salient - random), "points", POSITIVE
     )
     yield Claim(
         "All boundary voxels add about 0.2 over a random 40 %",
@@ -162,25 +138,16 @@ def _cost_claims(results: Results) -> Iterator[Claim]:
         return Estimate(*[peak.get(above, nan) / peak.get(below, nan)] * 3)
 
     yield Claim(
-        "Dense 32³ needs at least 300 % more memory than 8×4",
-        "5",
-        "4",
-        ratio((32, 1), (8, 4)),
-        "times",
-        (4, inf),
+        "Dense 32³ needs at least 300 % more memory than 8×4", "5", "4", ratio((32, 1), (8, 4)), "times", (4, inf)
     )
     for side in (8, 32):
         text = f"{side}×4 needs about the memory of dense {side}³"
         yield Claim(text, "6", "about 1", ratio((side, 4), (side, 1)), "times", (-inf, 1.5))
     gigabytes = Estimate(*[peak.get((64, 4), nan) / 1e9] * 3)
-    yield Claim(
-        "64×4 reaches 256³ (it trains within a 16 GB device)", "2.1", "no number", gigabytes, "GB", (-inf, 16)
-    )
+    yield Claim("64×4 reaches 256³ (it trains within a 16 GB device)", "2.1", "no number", gigabytes, "GB", (-inf, 16))
 
     shapes = results.table("scaling")
     weights = resampling_weights(len(shapes)) / len(shapes)
-    milliseconds, exponent = (
-        Estimate.of(weights @ shapes[name].to_numpy()) for name in ("milliseconds", "exponent")
-    )
+    milliseconds, exponent = (Estimate.of(weights @ shapes[name].to_numpy()) for name in ("milliseconds", "exponent"))
     yield Claim("A model is voxelized at 128³ in about 180 ms", "3", "180", milliseconds, "ms", (-inf, 180))
     yield Claim("Boundary voxels grow as n²", "3", "2", exponent, "exponent", (1.75, 2.25))

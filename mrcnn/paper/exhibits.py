@@ -44,9 +44,7 @@ class Exhibits:
 
     @saved
     def fig2(self) -> Picture:
-        return grids.figure_2(
-            self.results.examples(8, 4), self.results.examples(32, 1), self.results.study.title
-        )
+        return grids.figure_2(self.results.examples(8, 4), self.results.examples(32, 1), self.results.study.title)
 
     @saved
     def fig3(self) -> Picture:
@@ -74,16 +72,12 @@ class Exhibits:
 
     @saved
     def fig6b(self) -> Picture:
-        return charts.figure_6(
-            None, self.results.table("memory"), f"{self.results.study.title}; {self._memory_note}"
-        )
+        return charts.figure_6(None, self.results.table("memory"), f"{self.results.study.title}; {self._memory_note}")
 
     @saved
     def fig7(self) -> Picture | None:
         names = {"random": "random", "gradcam": "Grad-CAM"}
-        runs = {
-            title: self._probed[name]["embeddings"] for name, title in names.items() if name in self._probed
-        }
+        runs = {title: self._probed[name]["embeddings"] for name, title in names.items() if name in self._probed}
         if not runs:
             return None
         record = next(iter(self._probed.values()))
@@ -107,14 +101,12 @@ class Exhibits:
         if not (records := self.results.records(headline_runs(self.results, "32×4"))):
             return None
         predictions = np.array([record["predictions"] for record in records])
-        note = f"{self.results.data_note}\n32×4, paper recipe, {records[0]['architecture']}, seeds pooled: {len(records)}"
+        note = f"{self.results.data_note}\n32×4, paper recipe, {records[0]['architecture']}, all seeds pooled"
         return charts.confusion_matrix(self.results.labels, predictions, self.results.about["classes"], note)
 
     @saved
     def learning_curves(self) -> Picture:
-        records = {
-            str(name): self.results.records(runs) for name, runs in self._sweep.groupby("representation")
-        }
+        records = {str(name): self.results.records(runs) for name, runs in self._sweep.groupby("representation")}
         return charts.learning_curves(
             records, f"{self.results.study.title}; mean of the sweep: {self.results.sweep_note}"
         )
@@ -140,4 +132,4 @@ class Exhibits:
         return f"{first.how.partition(',')[0]}, {first.device[5:]}"
 
     def _run_note(self, record: Record) -> str:
-        return f"{self.results.study.title}, test shapes; 32×4, {record['architecture']}, seed 0, {record['epochs']} epochs"
+        return f"{self.results.study.title}; 32×4, {record['architecture']}, seed 0, {record['epochs']} epochs"

@@ -45,7 +45,7 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces every start and stop
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     return int(np.cumsum([event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())]).max())
 
 

@@ -26,10 +26,7 @@ def _counts(listing: str) -> dict[str, tuple[int, int]]:
     return {name: (int(train), int(test)) for name, train, test in map(str.split, listing.split(","))}
 
 
-OFFICIAL_COUNTS = {
-    "modelnet10": _counts(_MODELNET10),
-    "modelnet40": _counts(f"{_MODELNET10}, {_MODELNET40_ADDS}"),
-}
+OFFICIAL_COUNTS = {"modelnet10": _counts(_MODELNET10), "modelnet40": _counts(f"{_MODELNET10}, {_MODELNET40_ADDS}")}
 
 
 def download(name: str) -> Path:
@@ -40,9 +37,7 @@ def download(name: str) -> Path:
         raise InputError(f"{name} cannot be downloaded; pass its folder or zip as data")
     advice = "Pass a local folder or zip instead: --data PATH, or -p data PATH with papermill."
     try:
-        path = Path(
-            pooch.retrieve(URLS[name], None, f"{name}.zip", user_cache_path("mrcnn"), progressbar=True)
-        )
+        path = Path(pooch.retrieve(URLS[name], None, f"{name}.zip", user_cache_path("mrcnn"), progressbar=True))
     except OSError as error:
         raise InputError(f"could not download {URLS[name]} ({type(error).__name__}). {advice}") from None
     if not zipfile.is_zipfile(path):

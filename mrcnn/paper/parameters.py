@@ -38,8 +38,6 @@ def read_parameters(namespace: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"unknown parameter {name!r}.{guess} This notebook takes {', '.join(declared)}.")
     for name, kind in declared.items():
         if type(namespace[name]) not in _TYPES[kind]:
-            hint = {"bool": " (write True or False)", "str": " (papermill's -r passes text as it is)"}.get(
-                kind, ""
-            )
+            hint = {"bool": " (write True or False)", "str": " (papermill's -r passes text as it is)"}.get(kind, "")
             raise InputError(f"parameter {name!r} must be of type {kind}{hint}, not {namespace[name]!r}")
     return {name: namespace[name] for name in declared}

@@ -98,9 +98,7 @@ class Plan:
 
     def all_runs(self) -> list[Run]:
         """For a dry run: the first architecture stands in for winners that are not yet known."""
-        return self.first_runs() + self._refits(
-            {(g.coarse, g.fine): self.architectures[0] for g in REPRESENTATIONS}
-        )
+        return self.first_runs() + self._refits({(g.coarse, g.fine): self.architectures[0] for g in REPRESENTATIONS})
 
     def final_runs(self, records: Sequence[Record]) -> list[Run]:
         """The architectures that did best on validation data, refitted on the whole training split."""
@@ -114,9 +112,7 @@ class Plan:
             for seed in range(self.seeds)
         ]
 
-    def _paper(
-        self, settings: GridSettings, stage: str, name: str, seed: int, selection: str = "gradcam"
-    ) -> Run:
+    def _paper(self, settings: GridSettings, stage: str, name: str, seed: int, selection: str = "gradcam") -> Run:
         # A dense grid selects nothing, so it has no pretraining either: every epoch is a full one.
         recipe = self.recipe.with_settings(architecture=name, selection=selection)
         if stage == "final":
@@ -125,18 +121,14 @@ class Plan:
         probed = settings == MRCNN_32 and stage == "sweep" and drawn
         return Run(self.dataset, settings, stage, "paper", name, recipe, seed, probed)
 
-    def _candidate(
-        self, candidate: Candidate, stage: str, label: str, name: str, seed: int, fine: int = 4
-    ) -> Run:
+    def _candidate(self, candidate: Candidate, stage: str, label: str, name: str, seed: int, fine: int = 4) -> Run:
         recipe = candidate.recipe.with_settings(epochs=self.epochs or candidate.recipe.epochs)
         return Run(self.dataset, grid(32, fine, candidate.solid), stage, label, name, recipe, seed)
 
 
 def main_sweep(runs: pd.DataFrame) -> pd.DataFrame:
     """The finished runs behind Fig. 6a."""
-    return runs.query(
-        "status == 'ok' and stage == 'sweep' and kind == 'solid' and selection in ('none', 'gradcam')"
-    )
+    return runs.query("status == 'ok' and stage == 'sweep' and kind == 'solid' and selection in ('none', 'gradcam')")
 
 
 def best_architectures(runs: pd.DataFrame) -> dict[tuple[int, int], str]:

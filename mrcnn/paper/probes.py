@@ -71,7 +71,6 @@ def deletion_test(network: MRCNN, test: Resident, recipe: Recipe) -> Record:
     inner = torch.zeros((test.side,) * 3, dtype=torch.bool, device=test.device)
     inner[1:-1, 1:-1, 1:-1] = True
     shares = {
-        name: inner.flatten()[r.cells].float().mean().item()
-        for name, r in (("salient", test), ("random", control))
+        name: inner.flatten()[r.cells].float().mean().item() for name, r in (("salient", test), ("random", control))
     }
     return predictions | {"share_off_faces": shares}

@@ -18,9 +18,7 @@ COLUMNS = (
 
 
 def write_record(folder: Path, record: Record) -> None:
-    lines = (
-        f"{json.dumps(name)}: {json.dumps(value, separators=(',', ':'))}" for name, value in record.items()
-    )
+    lines = (f"{json.dumps(name)}: {json.dumps(value, separators=(',', ':'))}" for name, value in record.items())
     write_text(folder / f"{record['key']}.json", "{\n" + ",\n".join(lines) + "\n}\n")
 
 

@@ -49,9 +49,7 @@ def run_notebook(name: str, output: Path, **parameters: Any) -> None:
             kernel_manager_class=OwnKernel,
         )
     except papermill.PapermillExecutionError as error:
-        cause = (
-            error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue} (see {output})"
-        )
+        cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue} (see {output})"
         raise InputError(f"{name}: {cause}") from None
 
 

@@ -61,17 +61,13 @@ class Results:
         shapes = pd.DataFrame({"file": data.names, "label": data.labels})[data.is_test]
         self.write_table("test_shapes", shapes)
         for each in datasets:
-            each.subset(example_indices(each)).save(
-                self.study.results / f"examples/{each.coarse}x{each.fine}.npz"
-            )
+            each.subset(example_indices(each)).save(self.study.results / f"examples/{each.coarse}x{each.fine}.npz")
 
     def checked_voxels(self, grid: GridSettings) -> VoxelDataset:
         """The data set, which must be the one that notebook 01 described."""
         expected = self.about["fingerprints"][f"{grid.coarse}x{grid.fine}"]
         if (data := self.study.voxels(grid)).fingerprint != expected:
-            raise InputError(
-                "the data has changed: run notebooks/01_voxelize.ipynb first, with the same parameters"
-            )
+            raise InputError("the data has changed: run notebooks/01_voxelize.ipynb first, with the same parameters")
         return data
 
     def write_runs(self, records: Sequence[Record]) -> None:
@@ -103,9 +99,7 @@ class Results:
     def runs(self) -> pd.DataFrame:
         runs = self.table("runs")
         runs["representation"] = list(map(representation, runs.coarse, runs.fine))
-        expected = [
-            self.about["fingerprints"].get(f"{c}x{f}") for c, f in zip(runs.coarse, runs.fine, strict=True)
-        ]
+        expected = [self.about["fingerprints"].get(f"{c}x{f}") for c, f in zip(runs.coarse, runs.fine, strict=True)]
         if ((runs.kind == "solid") & (runs.data != expected)).any():
             raise InputError("the runs are of other data: run notebooks/02_train_sweeps.ipynb first")
         return runs

@@ -25,11 +25,7 @@ GPU_CHECKPOINT_SECONDS = 5  # an epoch there can take less time than saving it
 
 
 def execute(
-    run: Run,
-    data: VoxelDataset,
-    folder: Path,
-    device: torch.device,
-    on_epoch: Callable[[], object] = lambda: None,
+    run: Run, data: VoxelDataset, folder: Path, device: torch.device, on_epoch: Callable[[], object] = lambda: None
 ) -> Record:
     """Train or resume a run in `folder`, unless another process has finished it meanwhile."""
     key = run.key(data)

@@ -27,9 +27,7 @@ def _features(**changes: Any) -> Candidate:
 
 
 def _paper(**changes: Any) -> Candidate:
-    return Candidate(
-        "modelnet10", True, 3, RECIPES["paper"].with_settings(architecture="wide-avg", **changes)
-    )
+    return Candidate("modelnet10", True, 3, RECIPES["paper"].with_settings(architecture="wide-avg", **changes))
 
 
 CANDIDATES = {

@@ -46,9 +46,7 @@ class Study:
     def from_notebook(cls, namespace: dict[str, Any]) -> "Study":
         """Check every parameter of the calling notebook, and keep those that all notebooks share."""
         parameters = read_parameters(namespace)
-        return cls(
-            **{field.name: parameters[field.name] for field in fields(cls) if field.name in parameters}
-        )
+        return cls(**{field.name: parameters[field.name] for field in fields(cls) if field.name in parameters})
 
     def __post_init__(self) -> None:
         require_choice("profile", self.profile, PROFILES)
@@ -76,9 +74,7 @@ class Study:
             classes = {label for label, _ in read_layout(names, names).values()}
         own = re.sub(r"\W+", "-", self.source.resolve().stem.lower())
         # A user's own chairs and tables must not overwrite ModelNet's results.
-        return (modelnet.recognise(classes) if len(classes) >= 10 else None) or re.sub(
-            "^(?=modelnet)", "own-", own
-        )
+        return (modelnet.recognise(classes) if len(classes) >= 10 else None) or re.sub("^(?=modelnet)", "own-", own)
 
     @property
     def title(self) -> str:
@@ -125,12 +121,7 @@ class Study:
             recipe = RECIPES["paper"].with_settings(epochs=self.epochs or RECIPES["paper"].epochs)
         chosen = _split(self.parts or parts), _split(self.architectures) or architectures
         return Plan(
-            self.name,
-            *chosen,
-            self.seeds or seeds,
-            recipe,
-            BEST.get(self.name, BEST_FOR_OTHER_DATA),
-            self.epochs,
+            self.name, *chosen, self.seeds or seeds, recipe, BEST.get(self.name, BEST_FOR_OTHER_DATA), self.epochs
         )
 
     def show(self, path: Path) -> str:

@@ -52,9 +52,7 @@ def run_sweep(
         jobs = min(len(pending), jobs or (gpus if on_gpu else max(1, cpu_count() // CORES_PER_JOB)))
         layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} to go"
         total = sum(map(_work, pending))
-        with tqdm(
-            total=total, desc=f"{len(pending)} runs", bar_format=layout, mininterval=1, smoothing=0
-        ) as bar:
+        with tqdm(total=total, desc=f"{len(pending)} runs", bar_format=layout, mininterval=1, smoothing=0) as bar:
             if scheduler or jobs > 1:
                 finished = _on_dask(pending, datasets, folder, device, jobs, scheduler, bar)
             else:
@@ -65,11 +63,7 @@ def run_sweep(
 
 
 def dry_run(
-    runs: Sequence[Run],
-    datasets: Datasets,
-    folder: Path,
-    device: str = "auto",
-    resume_from: Path | None = None,
+    runs: Sequence[Run], datasets: Datasets, folder: Path, device: str = "auto", resume_from: Path | None = None
 ) -> pd.DataFrame:
     """The runs that would be trained, with seconds each estimated from a few steps on this machine."""
     chosen = choose_device(device)
@@ -90,20 +84,8 @@ def dry_run(
             shapes = int((~data.is_test).sum())
             recipe = run.recipe.sized_for(shapes)
             rate = seconds_a_shape(run.grid, recipe.with_settings(epochs=2, learning_rate=0))
-            rows.append(
-                run.describe(data) | {"estimated_seconds": round(rate * shapes * (recipe.epochs or 0), 1)}
-            )
-    columns = [
-        "stage",
-        "recipe",
-        "architecture",
-        "coarse",
-        "fine",
-        "selection",
-        "seed",
-        "epochs",
-        "estimated_seconds",
-    ]
+            rows.append(run.describe(data) | {"estimated_seconds": round(rate * shapes * (recipe.epochs or 0), 1)})
+    columns = ["stage", "recipe", "architecture", "coarse", "fine", "selection", "seed", "epochs", "estimated_seconds"]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -116,9 +98,7 @@ def _work(run: Run) -> int:
     return (run.recipe.epochs or 1) * min(run.grid.coarse, 16) ** 3 * sum(run.recipe.architecture.widths)
 
 
-def _in_process(
-    runs: list[Run], datasets: Datasets, folder: Path, device: str, bar: tqdm
-) -> Iterator[Record]:
+def _in_process(runs: list[Run], datasets: Datasets, folder: Path, device: str, bar: tqdm) -> Iterator[Record]:
     for run in runs:
         done, share = bar.n + _work(run), _work(run) // run.recipe.epochs if run.recipe.epochs else 0
         yield execute(run, datasets[run.grid], folder, choose_device(device), partial(bar.update, share))
@@ -141,14 +121,10 @@ def _on_dask(
             client.run(torch.set_num_threads, max(1, cpu_count() // jobs))
         # As tasks, not scattered, the stores outlive any one worker.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}))
-        stores = {
-            grid: client.submit(bytes, _compress(datasets[grid])) for grid in {run.grid for run in runs}
-        }
+        stores = {grid: client.submit(bytes, _compress(datasets[grid])) for grid in {run.grid for run in runs}}
         shared = None if scheduler else folder.absolute()
         futures = {
-            client.submit(
-                _on_worker, run, stores[run.grid], shared, device, pure=False, priority=_work(run)
-            ): run
+            client.submit(_on_worker, run, stores[run.grid], shared, device, pure=False, priority=_work(run)): run
             for run in runs
         }
         for future in as_completed(futures):
@@ -156,9 +132,7 @@ def _on_dask(
             try:
                 record = future.result()
             except KilledWorker:
-                record = run.describe(datasets[run.grid]) | {
-                    "status": "failed: its worker was killed each time"
-                }
+                record = run.describe(datasets[run.grid]) | {"status": "failed: its worker was killed each time"}
             write_record(folder, record)
             bar.update(_work(run))
             yield record

@@ -55,13 +55,7 @@ def headline_runs(results: Results, name: str) -> pd.DataFrame:
 
 def table2(results: Results) -> pd.DataFrame:
     published = [
-        {
-            "method": method,
-            "representation": grid,
-            "accuracy": accuracy,
-            "source": "published",
-            "protocol": how,
-        }
+        {"method": method, "representation": grid, "accuracy": accuracy, "source": "published", "protocol": how}
         for method, grid, accuracy, how in PUBLISHED.get(results.study.name, [])
     ]
     table = pd.DataFrame([*published, *_measured_rows(results)], columns=_COLUMNS)
@@ -100,9 +94,7 @@ def _measured_rows(results: Results) -> Iterator[dict[str, Any]]:
         yield row(f"{method}, voting", runs, hits(results, runs, "voted_predictions"), views)
         if len(runs) > 1:
             together = np.sum([record["voted_per_mille"] for record in records], axis=0).argmax(1)
-            yield row(
-                f"{method}, ensemble", runs, together[None] == results.labels, f"all seeds together, {views}"
-            )
+            yield row(f"{method}, ensemble", runs, together[None] == results.labels, f"all seeds together, {views}")
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
@@ -123,9 +115,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def write_formats(
-    results: Results, name: str, table: pd.DataFrame, shown: pd.DataFrame, caption: str
-) -> None:
+def write_formats(results: Results, name: str, table: pd.DataFrame, shown: pd.DataFrame, caption: str) -> None:
     """`table` as CSV, and `shown` as Markdown and LaTeX."""
     results.write_table(name, table)
     markdown = shown.to_markdown(index=False, disable_numparse=True)

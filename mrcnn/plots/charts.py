@@ -21,15 +21,11 @@ def draw_accuracy(axes: Axes, sweep: pd.DataFrame) -> None:
     table = table.reindex([name for name in _LINES if name in table.index])
     x, mean, spread = np.arange(len(table)), table.mean(axis=1), table.std(axis=1)
     if spread.notna().any():
-        axes.fill_between(
-            x, mean - spread, mean + spread, color=GREY, alpha=0.5, linewidth=0, label="± deviation"
-        )
+        axes.fill_between(x, mean - spread, mean + spread, color=GREY, alpha=0.5, linewidth=0, label="± deviation")
     axes.plot(x, mean, color="black", linewidth=1.2, label="mean")
     for i, name in enumerate(table):
         offset = (i - (table.shape[1] - 1) / 2) * 0.05
-        look: dict[str, Any] = (
-            {"color": GREEN, "markerfacecolor": "white"} if "avg" in name else {"color": BLUE}
-        )
+        look: dict[str, Any] = {"color": GREEN, "markerfacecolor": "white"} if "avg" in name else {"color": BLUE}
         axes.plot(x + offset, table[name], _MARKERS[i // 2], markersize=5, label=name, **look)
     axes.set_xticks(x, [f"{name}\n{value:.1f}" for name, value in mean.items()])
     axes.set(ylabel="test accuracy (%)", title="(a) Accuracy across architectures", xlim=(-0.4, len(x) - 0.6))
@@ -59,18 +55,14 @@ def draw_memory(axes: Axes, memory: pd.DataFrame) -> None:
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     axes.tick_params("x", labelsize=8)
     kinds = [Patch(color=SKY, label="dense grid"), Patch(color=ORANGE, label="MRCNN")]
-    kinds += [Patch(facecolor="white", edgecolor="#333333", hatch="///", label="extrapolated")] * int(
-        guessed.any()
-    )
+    kinds += [Patch(facecolor="white", edgecolor="#333333", hatch="///", label="extrapolated")] * int(guessed.any())
     axes.legend(handles=kinds, loc="upper left")
 
 
 @styled
 def figure_6(sweep: pd.DataFrame | None, memory: pd.DataFrame | None, note: str) -> Picture:
     """Either panel, or both side by side."""
-    panels = [
-        (draw, table) for draw, table in ((draw_accuracy, sweep), (draw_memory, memory)) if table is not None
-    ]
+    panels = [(draw, table) for draw, table in ((draw_accuracy, sweep), (draw_memory, memory)) if table is not None]
     figure = Picture(5.6 * len(panels), 4.1, note=note)
     for axes, (draw, table) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         draw(axes, table)
@@ -88,11 +80,7 @@ def boundary_growth(scaling: pd.DataFrame, title: str) -> Picture:
         sides, counts.min(), counts.max(), color=ORANGE, alpha=0.25, linewidth=0, label="range over shapes"
     )
     axes.loglog(
-        sides,
-        counts.median(),
-        "o-",
-        color=VERMILION,
-        label=f"boundary cells, exponent {scaling.exponent.mean():.2f}",
+        sides, counts.median(), "o-", color=VERMILION, label=f"boundary cells, exponent {scaling.exponent.mean():.2f}"
     )
     axes.set_xticks(sides, map(str, sides))
     axes.minorticks_off()
@@ -103,9 +91,7 @@ def boundary_growth(scaling: pd.DataFrame, title: str) -> Picture:
 
 
 @styled
-def confusion_matrix(
-    labels: np.ndarray, predictions: np.ndarray, classes: Sequence[str], note: str
-) -> Picture:
+def confusion_matrix(labels: np.ndarray, predictions: np.ndarray, classes: Sequence[str], note: str) -> Picture:
     """`predictions` has a row a run, and the rows are pooled."""
     counts = np.zeros((len(classes),) * 2)
     np.add.at(counts, (np.broadcast_to(labels, predictions.shape), predictions), 1)

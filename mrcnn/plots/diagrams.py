@@ -38,21 +38,11 @@ def _arrow(axes: Axes, start: Point, end: Point, label: str = "", backward: bool
     x, y = np.mean([start, end], axis=0)
     if start[0] == end[0]:
         axes.text(
-            x + (-0.1 if backward else 0.1),
-            y,
-            label,
-            color=colour,
-            va="center",
-            ha="right" if backward else "left",
+            x + (-0.1 if backward else 0.1), y, label, color=colour, va="center", ha="right" if backward else "left"
         )
     else:
         axes.text(
-            x,
-            y + (-0.08 if backward else 0.08),
-            label,
-            color=colour,
-            ha="center",
-            va="top" if backward else "bottom",
+            x, y + (-0.08 if backward else 0.08), label, color=colour, ha="center", va="top" if backward else "bottom"
         )
 
 
@@ -68,21 +58,11 @@ def figure_4(voxels: Voxels, recipe: Recipe) -> Picture:
     _arrow(axes, (1.7, 1.9), (4.0, 1.4))
     axes.text(2.8, 1.35, "coarse grid", ha="center", rotation=-12, rotation_mode="anchor")
     refined = voxels.boundary & (np.random.default_rng(0).random(voxels.coarse**3) < recipe.fraction)
-    _image(
-        axes,
-        (4.9, 1.4),
-        render(voxels, two_tone(refined, ORANGE, SKY), "coarse"),
-        "coarse grid with η embedded",
-    )
+    _image(axes, (4.9, 1.4), render(voxels, two_tone(refined, ORANGE, SKY), "coarse"), "coarse grid with η embedded")
     _arrow(axes, (5.05, 3.25), (5.05, 2.3), "η, placed by the prefix sum")
     _arrow(axes, (4.75, 2.3), (4.75, 3.25), "∂L/∂η (equation 1)", backward=True)
     stages = ", ".join(map(str, network.widths))
-    _box(
-        axes,
-        (7.75, 1.4),
-        f"Coarse CNN\nconvolutions {stages} wide\n{network.pooling} pooling, 2 dense layers",
-        BLUE,
-    )
+    _box(axes, (7.75, 1.4), f"Coarse CNN\nconvolutions {stages} wide\n{network.pooling} pooling, 2 dense layers", BLUE)
     _box(axes, (10.25, 1.4), "class scores,\ncross-entropy L")
     for left, right in ((5.8, 6.65), (8.85, 9.55)):
         _arrow(axes, (left, 1.52), (right, 1.52))
@@ -92,16 +72,12 @@ def figure_4(voxels: Voxels, recipe: Recipe) -> Picture:
 
 @styled
 def figure_5(voxels: Voxels, cells: list[int], fraction: float) -> Picture:
-    figure, axes = _canvas(
-        "Feedback by Grad-CAM: each epoch chooses the cells that the next one refines", 3.7
-    )
+    figure, axes = _canvas("Feedback by Grad-CAM: each epoch chooses the cells that the next one refines", 3.7)
     _image(axes, (0.9, 2.7), render(voxels, SKY, "coarse"), "coarse grid alone")
     _box(axes, (3.2, 2.7), "Coarse CNN\n(pretrained\nat the start)", BLUE)
     _box(axes, (5.4, 2.7), "3D Grad-CAM of the\npredicted class,\ninterpolated to the grid")
     selected = two_tone(np.isin(np.arange(voxels.coarse**3), cells), VERMILION)
-    _image(
-        axes, (7.9, 2.7), render(voxels, selected, "coarse"), f"top {100 * fraction:.0f} % of boundary cells"
-    )
+    _image(axes, (7.9, 2.7), render(voxels, selected, "coarse"), f"top {100 * fraction:.0f} % of boundary cells")
     _box(axes, (10.1, 2.7), "one epoch of\nboth networks\n(Fig. 4)", ORANGE)
     for left, right in ((1.8, 2.6), (3.8, 4.5), (6.3, 7.0), (8.8, 9.4)):
         _arrow(axes, (left, 2.7), (right, 2.7))

@@ -39,13 +39,7 @@ def _section(axes: Axes, voxels: Voxels, y: int) -> None:
         kinds.transpose(0, 2, 1, 3)[boundary] += blocks[:, :, y % f]
     palette = ListedColormap(["white", *_LEGEND.values()])
     axes.imshow(
-        kinds.reshape(c * f, -1),
-        palette,
-        vmin=0,
-        vmax=3,
-        origin="lower",
-        extent=(0, c, 0, c),
-        interpolation="nearest",
+        kinds.reshape(c * f, -1), palette, vmin=0, vmax=3, origin="lower", extent=(0, c, 0, c), interpolation="nearest"
     )
     if c <= 32:
         axes.hlines(range(c + 1), 0, c, "black", linewidth=3 / c)
@@ -124,9 +118,7 @@ def figure_3(voxels: Voxels) -> Picture:
     for row, (name, values, lit, colour) in enumerate(arrays):
         axes = figure.add_subplot(layout[row, 1])
         palette = ListedColormap(["#F0F0F0", colour])
-        axes.pcolormesh(
-            np.ma.masked_invalid(lit), cmap=palette, vmin=0, vmax=1, edgecolors="white", linewidth=1
-        )
+        axes.pcolormesh(np.ma.masked_invalid(lit), cmap=palette, vmin=0, vmax=1, edgecolors="white", linewidth=1)
         for i, j in np.argwhere(~np.isnan(values)):
             axes.text(j + 0.5, i + 0.5, f"{values[i, j]:.0f}", ha="center", va="center", size=8)
         axes.set(xticks=[], yticks=[], frame_on=False, ylim=(len(values), 0))

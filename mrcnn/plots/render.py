@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from numba import njit
 
+from mrcnn.compiled import kernel
 from mrcnn.voxels.grid import Voxels
 
 FRONT, BACK = (0.62, -1.0, 0.66), (-0.62, 1.0, 0.66)  # directions to the camera
@@ -33,7 +33,7 @@ def render(
     eyes = size / 2 + towards * size - steps[:, None, None] * up + steps[None, :, None] * right
 
     rows = np.where(voxels.boundary & (fine > 1), voxels.prefix_sum, -1)
-    cell, axis, depth = (np.full(pixels * pixels, -1, kind) for kind in (np.int64, np.int64, np.float64))
+    (cell, axis), depth = np.full((2, pixels * pixels), -1), np.full(pixels * pixels, -1.0)
     grid = voxels.coarse_grid, rows, voxels.fine_bits, voxels.coarse, fine
     _cast(eyes.reshape(-1, 3), -towards, *grid, cut, cell, axis, depth)
 
@@ -45,13 +45,10 @@ def render(
     near_edge = np.abs((points / edge + 0.5) % 1 - 0.5) * edge < 0.5 * pixel
     light[(near_edge.sum(1) > 1) & (edge[:, 0] > 5 * pixel)] *= 0.72
     image = np.ones((pixels * pixels, 3))
-    image[hit] = (np.array(to_rgb(colours)) if isinstance(colours, str) else colours[cell[hit]]) * light[
-        :, None
-    ]
-    image, depth = image.reshape(pixels, pixels, 3), depth.reshape(pixels, pixels)
-    for direction in (0, 1):  # outline where the depth jumps
-        image[np.abs(depth - np.roll(depth, 1, direction)) > max(6 * pixel, 2)] *= 0.55
-    return image.clip(0, 1)
+    image[hit] = (np.array(to_rgb(colours)) if isinstance(colours, str) else colours[cell[hit]]) * light[:, None]
+    for neighbour in (1, pixels):  # outline where the depth jumps
+        image[np.abs(depth - np.roll(depth, neighbour)) > max(6 * pixel, 2)] *= 0.55
+    return image.clip(0, 1).reshape(pixels, pixels, 3)
 
 
 def show(axes: Axes, image: np.ndarray, title: str = "") -> None:
@@ -60,7 +57,7 @@ def show(axes: Axes, image: np.ndarray, title: str = "") -> None:
     axes.set_title(title)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _cast(
     eyes: np.ndarray,
     ray: np.ndarray,

@@ -87,17 +87,12 @@ def view_explanation(explanation: Explanation) -> "Figure":
 
 
 @styled
-def figure_7(
-    examples: VoxelDataset, runs: Mapping[str, Snapshots], epochs: Sequence[int], note: str
-) -> Picture:
+def figure_7(examples: VoxelDataset, runs: Mapping[str, Snapshots], epochs: Sequence[int], note: str) -> Picture:
     """η in the refined cells, for each way of selecting them and at two epochs."""
     columns = [(name, epoch) for name in runs for epoch in epochs]
     shown = range(len(examples))[1 :: max(1, len(examples) // 3)]
     figure = Picture(
-        2.4 * len(columns) + 0.6,
-        2.3 * len(shown) + 1.2,
-        "Embeddings of the refined cells (grey: not refined)",
-        note,
+        2.4 * len(columns) + 0.6, 2.3 * len(shown) + 1.2, "Embeddings of the refined cells (grey: not refined)", note
     )
     panels = figure.subplots(len(shown), len(columns), squeeze=False)
     for number, name in enumerate(runs):  # a scale for each run, since η means nothing across runs
@@ -116,9 +111,7 @@ def figure_7(
 @styled
 def salient_zones(examples: VoxelDataset, found: Sequence[dict[str, Any]], note: str) -> Picture:
     """The cells that Grad-CAM selects at the end of training, from opposite corners."""
-    figure = Picture(
-        2 * len(examples), 4.9, "Salient zones (orange), from above and from the opposite corner", note
-    )
+    figure = Picture(2 * len(examples), 4.9, "Salient zones (orange), from above and from the opposite corner", note)
     for i, column in enumerate(figure.subplots(2, len(examples), squeeze=False).T):
         voxels, label = examples[i]
         colours = two_tone(np.isin(np.arange(voxels.coarse**3), found[i]["cells"]), VERMILION)

@@ -4,16 +4,14 @@ import codecs
 import re
 
 import numpy as np
-from numba import njit
 
+from mrcnn.compiled import helper, kernel
 from mrcnn.errors import InputError
 from mrcnn.shapes.polygons import triangulate
 
 _GAP = rb"(?:\s|#[^\r\n]*+)*+"
 _COUNT = rb"(\d{1,18})(?![^\s#])"
-_HEADER = re.compile(
-    _GAP + rb"(?:ST)?C?N?OFF" + _GAP + _COUNT + _GAP + _COUNT + rb"[ \t]*(\d{0,18})[^\r\n]*", re.I
-)
+_HEADER = re.compile(_GAP + rb"(?:ST)?C?N?OFF" + _GAP + _COUNT + _GAP + _COUNT + rb"[ \t]*(\d{0,18})[^\r\n]*", re.I)
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _DOT, _ZERO, _NINE, _E = b"\t\n\r #+-.09e"
 _POWERS_OF_TEN = np.array([float(f"1e{exponent}") for exponent in range(309)])
 
@@ -51,12 +49,12 @@ def _fault(data: bytes, at: int, cause: str) -> InputError:
     return InputError(f"line {len(data[: at + 1].splitlines())}: {cause}")
 
 
-@njit(cache=True, nogil=True, inline="always")
+@helper
 def _peek(text: np.ndarray, at: int) -> int:
     return text[np.uintp(at)] if at < len(text) else _LF
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@helper
 def _next_row(text: np.ndarray, at: int) -> int:
     """Skip the rest of this line (colours, normals), then blank lines and comments."""
     while True:
@@ -68,7 +66,7 @@ def _next_row(text: np.ndarray, at: int) -> int:
             return at
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@helper
 def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     """Read the next number on this line, or NaN, and return where it ends."""
     while _peek(text, at) == _SPACE or _peek(text, at) == _TAB:
@@ -108,7 +106,7 @@ def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     return sign * mantissa / _POWERS_OF_TEN[min(-exponent, 308)], at
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@kernel
 def _read_vertices(text: np.ndarray, at: int, vertices: np.ndarray) -> tuple[int, int]:
     for row in range(len(vertices)):
         at = _next_row(text, at)
@@ -119,10 +117,8 @@ def _read_vertices(text: np.ndarray, at: int, vertices: np.ndarray) -> tuple[int
     return at, len(vertices)
 
 
-@njit(cache=True, nogil=True, _nrt=False)
-def _read_faces(
-    text: np.ndarray, at: int, n_vertices: int, sizes: np.ndarray, corners: np.ndarray
-) -> tuple[int, int]:
+@kernel
+def _read_faces(text: np.ndarray, at: int, n_vertices: int, sizes: np.ndarray, corners: np.ndarray) -> tuple[int, int]:
     filled = 0
     for row in range(len(sizes)):
         size, at = _number(text, _next_row(text, at))

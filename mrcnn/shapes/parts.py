@@ -67,10 +67,7 @@ def showpieces() -> list[Shape]:
     plate = [Cut(CORNERS * [0.17, 0.2] - [0.17, 0], 0.08), Cut(_rounded(0.11, 0.11) + [0.24, 0.1], 0)]
     plate += [Cut(_rounded(0.12, 0.025) + [0.24, -0.14], 0)]
     plate += [Cut(_rounded(0.02, 0.02) + corner, 0) for corner in CORNERS * [0.44, 0.3]]
-    flange = [
-        Cut(_rounded(0.2, 0.2), 0),
-        *(Cut(_rounded(0.045, 0.045) + at, 0) for at in _rounded(0.4, 0.4)[::4]),
-    ]
+    flange = [Cut(_rounded(0.2, 0.2), 0), *(Cut(_rounded(0.045, 0.045) + at, 0) for at in _rounded(0.4, 0.4)[::4])]
     flange += [Cut(CORNERS * 0.016 + at, 0.12) for at in _rounded(0.29, 0.29)[::2]]
     return [machine(CORNERS * [0.5, 0.36], 0.2, plate), machine(_rounded(0.5, 0.5), 0.16, flange)]
 

@@ -49,10 +49,7 @@ def read_shape(source: Any, up: str = "z") -> Shape:
     if up != "z":
         columns, signs = _TURNS[up]
         vertices = vertices[:, columns] * signs
-    return Shape(
-        np.require(vertices, np.float64, ["C", "W"]),
-        np.require(faces.reshape(-1, 3), np.int32, ["C", "W"]),
-    )
+    return Shape(np.require(vertices, np.float64, ["C", "W"]), np.require(faces.reshape(-1, 3), np.int32, ["C", "W"]))
 
 
 def sample_points(shape: Shape, count: int) -> Shape:

@@ -1,9 +1,9 @@
 """Runs to the two levels: coarse bit grids, and a block of fine bits for each boundary cell."""
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from mrcnn.compiled import kernel
 from mrcnn.voxels.overlap import set_span
 from mrcnn.voxels.runs import Runs
 
@@ -17,9 +17,7 @@ def block_words(fine: int) -> int:
     return grid_words(fine) if fine > 1 else 0
 
 
-def two_levels(
-    surface: Runs, filled: np.ndarray, coarse: int, fine: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def two_levels(surface: Runs, filled: np.ndarray, coarse: int, fine: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Occupied bits, boundary bits and blocks, as int64 words. `filled` are the spans to store."""
     coarse_of = (np.arange(coarse * fine) // fine).astype(np.int32)
     boundary = np.zeros(grid_words(coarse), np.int64)
@@ -34,15 +32,9 @@ def two_levels(
     return occupied, boundary, blocks
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@kernel
 def _mark_cells(
-    first: np.ndarray,
-    spans: np.ndarray,
-    coarse_of: np.ndarray,
-    coarse: int,
-    fine: int,
-    step: int,
-    bits: np.ndarray,
+    first: np.ndarray, spans: np.ndarray, coarse_of: np.ndarray, coarse: int, fine: int, step: int, bits: np.ndarray
 ) -> None:
     size = coarse * fine
     for z in range(0, size, step):
@@ -52,7 +44,7 @@ def _mark_cells(
                 set_span(bits, base + coarse_of[spans[span, 0]], base + coarse_of[spans[span, 1] - 1])
 
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@kernel
 def _fill_blocks(
     first: np.ndarray,
     spans: np.ndarray,

@@ -71,10 +71,10 @@ def voxelize_many(
         return_as="generator",
     )
     starts = range(0, len(sources), batch)
-    with tqdm(total=len(sources), desc="voxelizing", unit="shape", disable=not progress or len(sources) < 2, delay=1) as bar:
-        for results in pool(
-            delayed(_voxelize_batch)(sources[i : i + batch], settings, device) for i in starts
-        ):
+    with tqdm(
+        total=len(sources), desc="voxelizing", unit="shape", disable=not progress or len(sources) < 2, delay=1
+    ) as bar:
+        for results in pool(delayed(_voxelize_batch)(sources[i : i + batch], settings, device) for i in starts):
             bar.update(len(results))
             yield from results
 

@@ -42,9 +42,7 @@ rasterize, coordinates, cell_range = (_device[name] for name in ("rasterize", "c
 
 
 @cuda.jit(device=True)
-def _draw(
-    points: Any, faces: Any, face: int, size: int, shift: int, bits: Any, lane: int, lanes: int
-) -> None:
+def _draw(points: Any, faces: Any, face: int, size: int, shift: int, bits: Any, lane: int, lanes: int) -> None:
     base = np.int64(faces[face, 3]) * (size * size * ((size + 63) & -64))
     rasterize(points, faces, face, size, shift, 0, size - 1, bits, base, lane, lanes)
 

@@ -1,8 +1,8 @@
 """From surface to solid: label the regions of empty cells, and decide each sealed one once."""
 
 import numpy as np
-from numba import njit
 
+from mrcnn.compiled import helper, kernel
 from mrcnn.voxels.lattice import Placed
 from mrcnn.voxels.runs import Runs
 from mrcnn.voxels.voids import find_empty
@@ -16,10 +16,12 @@ def solid_spans(shape: Placed, runs: Runs) -> np.ndarray:
     if count == 0:
         return runs.spans
     inside = np.concatenate([[False], ~find_empty(shape, seeds[:count])])
-    return _stretch(runs.spans, regions, inside, runs.spans.copy())
+    filled = runs.spans.copy()
+    _stretch(filled, regions, inside)
+    return filled
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@helper
 def _join(parent: np.ndarray, a: int, b: int) -> None:
     while parent[a] != a:
         parent[a] = parent[parent[a]]
@@ -30,10 +32,8 @@ def _join(parent: np.ndarray, a: int, b: int) -> None:
     parent[max(a, b)] = min(a, b)
 
 
-@njit(cache=True, nogil=True, _nrt=False)
-def _label_gaps(
-    first: np.ndarray, spans: np.ndarray, size: int, regions: np.ndarray, seeds: np.ndarray
-) -> int:
+@kernel
+def _label_gaps(first: np.ndarray, spans: np.ndarray, size: int, regions: np.ndarray, seeds: np.ndarray) -> int:
     """Give `regions[i]` the region of the gap before span i: 0 outside, else 1 + its seed's row."""
     for z in range(1, size - 1):
         for row in range(z * size + 1, (z + 1) * size - 1):
@@ -50,9 +50,9 @@ def _label_gaps(
                 while gap < first[row + 1]:
                     start = spans[other - 1, 1] if other > begin else 0
                     stop = spans[other, 0] if other < end else size
-                    if max(start, spans[gap - 1, 1]) < min(stop, spans[gap, 0]):
-                        if regions[gap] != regions[other]:
-                            _join(regions, gap, other)
+                    meet = max(start, spans[gap - 1, 1]) < min(stop, spans[gap, 0])
+                    if meet and regions[gap] != regions[other]:
+                        _join(regions, gap, other)
                     if stop < spans[gap, 0]:
                         other += 1
                     else:
@@ -69,9 +69,8 @@ def _label_gaps(
     return count
 
 
-@njit(cache=True, nogil=True)
-def _stretch(spans: np.ndarray, regions: np.ndarray, inside: np.ndarray, out: np.ndarray) -> np.ndarray:
+@kernel
+def _stretch(spans: np.ndarray, regions: np.ndarray, inside: np.ndarray) -> None:
     for gap in range(1, len(spans)):
         if inside[regions[gap]]:
-            out[gap - 1, 1] = spans[gap, 0]
-    return out
+            spans[gap - 1, 1] = spans[gap, 0]

@@ -7,8 +7,8 @@ step, which is why the CPU and CUDA give the same bits and why units and positio
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from mrcnn.compiled import kernel
 from mrcnn.errors import InputError
 from mrcnn.shapes.read import Shape
 
@@ -40,7 +40,7 @@ def place(shape: Shape, size: int) -> Placed:
     return Placed(points, faces, size, shift, origin, side / size, is_cloud)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _snap(
     vertices: np.ndarray,
     corners: np.ndarray,

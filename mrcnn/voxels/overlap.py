@@ -10,21 +10,20 @@ The output is a bit grid: rows along x, padded to whole 64-bit words, ordered by
 import math
 
 import numpy as np
-from numba import njit
+
+from mrcnn.compiled import helper, kernel
 
 Edge = tuple[int, int, int]
 Edges = tuple[Edge, Edge, Edge]
 Corners = tuple[int, int, int]
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 
-
-@kernel
+@helper
 def set_bits(bits: np.ndarray, word: int, mask: int) -> None:
     bits[np.uintp(word)] |= mask
 
 
-@kernel
+@helper
 def set_span(bits: np.ndarray, first: int, last: int) -> None:
     """Set the bits from `first` to `last` inclusive."""
     mask = -1 << (first & 63)
@@ -34,30 +33,30 @@ def set_span(bits: np.ndarray, first: int, last: int) -> None:
     set_bits(bits, last >> 6, mask & ~(-2 << (last & 63)))
 
 
-@kernel
+@helper
 def coordinates(points: np.ndarray, faces: np.ndarray, face: int, axis: int) -> Corners:
     a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
     return np.int64(points[a, axis]), np.int64(points[b, axis]), np.int64(points[c, axis])  # type: ignore[return-value]
 
 
-@kernel
+@helper
 def cell_range(p: Corners, shift: int) -> tuple[int, int]:
     return min(p[0], p[1], p[2]) >> shift, max(p[0], p[1], p[2]) >> shift
 
 
-@kernel
+@helper
 def doubled_area(p: Corners, q: Corners) -> int:
     return (p[1] - p[0]) * (q[2] - q[0]) - (p[2] - p[0]) * (q[1] - q[0])
 
 
-@kernel
+@helper
 def edge(p0: int, q0: int, p1: int, q1: int, sign: int, shift: int) -> Edge:
     """(a, b, c) such that cell (i, j) reaches the edge's inner side when a*i + b*j + c >= 0."""
     a, b = sign * (q0 - q1), sign * (p1 - p0)
     return a, b, ((-a * p0 - b * q0) >> shift) + max(a, 0) + max(b, 0)
 
 
-@kernel
+@helper
 def projected_edges(p: Corners, q: Corners, shift: int) -> Edges:
     sign = 1 if doubled_area(p, q) >= 0 else -1
     return (
@@ -67,7 +66,7 @@ def projected_edges(p: Corners, q: Corners, shift: int) -> Edges:
     )
 
 
-@kernel
+@helper
 def narrow(edges: Edges, i: int, low: int, high: int) -> tuple[int, int]:
     """The cells j in [low, high] of row i that the projected triangle touches."""
     for a, b, c in edges:
@@ -80,13 +79,13 @@ def narrow(edges: Edges, i: int, low: int, high: int) -> tuple[int, int]:
     return low, high
 
 
-@kernel
+@helper
 def touches(edges: Edges, i: int, j: int) -> bool:
     e, f, g = edges
     return (e[0] * i + e[1] * j + e[2]) | (f[0] * i + f[1] * j + f[2]) | (g[0] * i + g[1] * j + g[2]) >= 0
 
 
-@kernel
+@helper
 def rasterize(
     points: np.ndarray,
     faces: np.ndarray,
@@ -171,4 +170,4 @@ def rasterize_slab(
     """Set the cells of every triangle in layers z to z + depth - 1, which `bits` holds."""
     base = -z * size * ((size + 63) & -64)
     for face in range(len(faces)):
-        rasterize(points, faces, face, size, shift, z, z + depth - 1, bits, base, np.int64(0), np.int64(1))  # type: ignore[arg-type]
+        rasterize(points, faces, face, size, shift, z, z + depth - 1, bits, base, np.int64(0), np.int64(1))

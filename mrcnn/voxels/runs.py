@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from mrcnn.compiled import kernel
 from mrcnn.voxels.lattice import Placed
 from mrcnn.voxels.overlap import rasterize_slab
 
@@ -44,7 +44,7 @@ def to_runs(slabs: Iterable[np.ndarray], size: int) -> Runs:
     return Runs(first, np.concatenate(ends).reshape(-1, 2))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _count_ends(words: np.ndarray) -> int:
     """An upper bound: a run that crosses into the next word counts twice."""
     count = 0
@@ -56,7 +56,7 @@ def _count_ends(words: np.ndarray) -> int:
     return count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _list_ends(bits: np.ndarray, first: np.ndarray, ends: np.ndarray) -> int:
     count = 0
     for row in range(len(bits)):

@@ -1,8 +1,8 @@
 """Which sealed regions stay empty. Only a closed, consistently wound mesh can have any."""
 
 import numpy as np
-from numba import njit
 
+from mrcnn.compiled import helper, kernel
 from mrcnn.voxels.lattice import Placed
 from mrcnn.voxels.overlap import coordinates, doubled_area
 
@@ -27,7 +27,7 @@ def winding_numbers(points: np.ndarray, faces: np.ndarray, probes: np.ndarray) -
     return numbers
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@kernel
 def _add_crossings(
     points: np.ndarray, faces: np.ndarray, probes: np.ndarray, first_in_band: np.ndarray, numbers: np.ndarray
 ) -> None:
@@ -48,13 +48,13 @@ def _add_crossings(
                 numbers[i] += around
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@helper
 def _scramble(value: int) -> int:
     value = (value ^ value >> 31) * 0x5851F42D4C957F2D
     return (value ^ value >> 29) * 0x2545F4914F6CDD1D
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@kernel
 def _encloses_volume(points: np.ndarray, faces: np.ndarray) -> bool:
     """Whether every edge is matched by an opposite one, and the faces do not all cancel."""
     unmatched = unmatched_in_slivers = volume = 0
