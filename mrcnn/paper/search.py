@@ -21,7 +21,7 @@ def _furniture(solid: bool = False, seeds: int = 2, **changes: Any) -> Candidate
 
 
 def _features(**changes: Any) -> Candidate:
-    """These parts fill the grid and lie on any side, so they are turned and not scaled or shifted."""
+    """These parts fill the grid, so they are turned and not scaled or shifted."""
     start = _START.with_settings(epochs=12, batch_size=128, rotate="quarter", scale=0, shift=0)
     return Candidate("featurenet", True, 1, start.with_settings(**changes))
 
@@ -47,6 +47,7 @@ CANDIDATES = {
     "features-base": _features(),
     "features-deep": _features(architecture=_DEEP),
     "features-long": _features(architecture=_DEEP, epochs=22),
+    "features-upright": _features(architecture=_DEEP, rotate="none"),
 }
 BEST = {"modelnet10": "deep-long", "modelnet40": "deep-long", "featurenet": "features-long"}
 BEST_FOR_OTHER_DATA = "no-cropping"
