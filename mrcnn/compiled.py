@@ -12,4 +12,4 @@ from numba import njit
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 kernel = njit(cache=True, nogil=True, **_OPTIONS)  # called from Python
-helper = njit(no_cpython_wrapper=True, **_OPTIONS)  # called from kernels only, and cached within them
+helper = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)  # called from kernels only, and cached within them

@@ -1,5 +1,7 @@
 """From surface to solid: label the regions of empty cells, and decide each sealed one once."""
 
+from typing import Any
+
 import numpy as np
 
 from mrcnn.compiled import helper, kernel
@@ -32,6 +34,25 @@ def _join(parent: np.ndarray, a: int, b: int) -> None:
     parent[max(a, b)] = min(a, b)
 
 
+@helper
+def _join_rows(first: np.ndarray, spans: np.ndarray, size: int, regions: np.ndarray, row: Any, beside: Any) -> None:
+    """Join the gaps of a row to those that they touch in the row beside it."""
+    one = np.uintp(1)  # unsigned indices spare numba its check for negative ones
+    begin, end = np.uintp(first[beside]), np.uintp(first[beside + one])
+    gap, last, other = np.uintp(first[row]) + one, np.uintp(first[row + one]), begin
+    while gap < last:
+        start = spans[other - one, 1] if other > begin else 0
+        stop = spans[other, 0] if other < end else size
+        # Two inner gaps are joined once, from the later row.
+        is_new = regions[gap] != regions[other] and (beside < row or regions[other] == 0)
+        if is_new and max(start, spans[gap - one, 1]) < min(stop, spans[gap, 0]):
+            _join(regions, regions[gap], regions[other])
+        if stop < spans[gap, 0]:
+            other += one
+        else:
+            gap += one
+
+
 @kernel
 def _label_gaps(first: np.ndarray, spans: np.ndarray, size: int, regions: np.ndarray, seeds: np.ndarray) -> int:
     """Give `regions[i]` the region of the gap before span i: 0 outside, else 1 + its seed's row."""
@@ -44,19 +65,8 @@ def _label_gaps(first: np.ndarray, spans: np.ndarray, size: int, regions: np.nda
         for row in range(z * size + 1, (z + 1) * size - 1):
             if first[row + 1] - first[row] < 2:
                 continue
-            for beside in (row - 1, row + 1, row - size, row + size):
-                begin, end = first[beside], first[beside + 1]
-                gap, other = first[row] + 1, begin + 0
-                while gap < first[row + 1]:
-                    start = spans[other - 1, 1] if other > begin else 0
-                    stop = spans[other, 0] if other < end else size
-                    meet = max(start, spans[gap - 1, 1]) < min(stop, spans[gap, 0])
-                    if meet and regions[gap] != regions[other]:
-                        _join(regions, gap, other)
-                    if stop < spans[gap, 0]:
-                        other += 1
-                    else:
-                        gap += 1
+            for beside in (row - 1, row - size, row + 1, row + size):
+                _join_rows(first, spans, size, regions, np.uintp(row), np.uintp(beside))
     count = 0
     for row in range(size * size):
         for gap in range(first[row] + 1, first[row + 1]):

@@ -103,12 +103,12 @@ def rasterize(
 
     `lanes` callers share a triangle by taking every lanes-th row.
     """
-    x = coordinates(points, faces, face, 0)
-    y = coordinates(points, faces, face, 1)
     z = coordinates(points, faces, face, 2)
-    (x0, x1), (y0, y1), (z0, z1) = cell_range(x, shift), cell_range(y, shift), cell_range(z, shift)
+    z0, z1 = cell_range(z, shift)
     if z1 < z_first or z0 > z_last:
         return
+    x, y = coordinates(points, faces, face, 0), coordinates(points, faces, face, 1)
+    (x0, x1), (y0, y1) = cell_range(x, shift), cell_range(y, shift)
     y_stride = (size + 63) & -64
     z_stride = y_stride * size
     if y0 == y1 and z0 == z1:

@@ -25,12 +25,14 @@ def words_per_row(size: int) -> int:
 
 
 def surface_slabs(shape: Placed) -> Iterator[np.ndarray]:
-    """The surface's bit grid on the CPU, a few layers at a time, as (rows, words) arrays."""
+    """The surface's bit grid on the CPU, a few layers at a time, each (rows, words) and soon overwritten."""
     size, words = shape.size, words_per_row(shape.size)
-    layers = max(1, SLAB_WORDS // (size * words))
+    layers = min(size, max(1, SLAB_WORDS // (size * words)))
+    scratch = np.empty((layers * size, words), np.int64)
     for z in range(0, size, layers):
         depth = min(layers, size - z)
-        bits = np.zeros((depth * size, words), np.int64)
+        bits = scratch[: depth * size]
+        bits.fill(0)
         rasterize_slab(shape.points, shape.faces, size, shape.shift, z, depth, bits.ravel())
         yield bits
 
