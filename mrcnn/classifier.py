@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from mrcnn.learning.devices import choose_device, describe_device
 from mrcnn.learning.inference import accuracy, make_resident, probabilities
 from mrcnn.learning.networks import MRCNN
 from mrcnn.learning.recipe import RECIPES, Recipe
-from mrcnn.learning.selection import saliency_function
+from mrcnn.learning.selection import saliency_function, select_by
 from mrcnn.learning.training import Trainer
 from mrcnn.learning.weights import read_tensors, write_tensors
 from mrcnn.shapes.files import find_shapes, is_collection
@@ -68,11 +68,12 @@ class Classifier:
         if isinstance(voxels, InputError):
             raise voxels
         label, probability, resident = self._classify(voxels)
-        saliency = saliency_function(self.network, resident)(resident.grids(slice(2)))[0].numpy()
-        selected = np.zeros(saliency.shape, bool)
-        if resident.refines:
-            selected.flat[resident.cells[: resident.quota[0]].numpy()] = True
-        return Explanation(voxels, label, probability, saliency.T, selected.T)
+        score = saliency_function(self.network, resident)
+        # As if it had fine blocks, so that a dense grid has zones too.
+        salient = Resident(replace(resident.data, fine=max(2, self.fine)), self.recipe.fraction, CPU)
+        select_by(salient, score, salt=0)
+        saliency = score(resident.grids(slice(2)))[0].numpy().T
+        return Explanation(voxels, label, probability, saliency, resident.refined(0), salient.refined(0))
 
     def score(self, data: VoxelDataset, device: str = "auto") -> float:
         """The accuracy on every shape of `data`, in per cent."""

@@ -19,9 +19,10 @@ class Explanation:
     probability: float
     saliency: np.ndarray  # (c, c, c) float32, indexed [x, y, z]: Grad-CAM before its ReLU
     selected: np.ndarray  # (c, c, c) bool: the boundary cells that went through the fine network
+    zones: np.ndarray  # (c, c, c) bool: the most salient boundary cells; with Grad-CAM selection, the same
 
     def plot(self) -> "Figure":
-        """A still picture of the saliency and of the refined cells, from two sides."""
+        """A still picture of the saliency and of the salient zones, from two sides."""
         from mrcnn.plots.saliency import plot_explanation
 
         return plot_explanation(self)

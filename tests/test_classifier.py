@@ -146,6 +146,7 @@ def test_an_explanation_shows_the_cells_that_were_refined(model, parts, parts_fo
     assert (
         explanation.saliency[explanation.selected].min() >= explanation.saliency[boundary & ~explanation.selected].max()
     )
+    assert np.array_equal(explanation.zones, explanation.selected)
     assert to_png(explanation.plot()).startswith(b"\x89PNG")
     view = explanation.view()
     assert "<b>" not in view.layout.title.text and np.ptp(view.data[0].x) == pytest.approx(100)

@@ -64,7 +64,8 @@ def to_open3d(shape: Shape) -> Any:
 
 def in_memory(name: str, shapes: Sequence[Shape], sizes: Sequence[int], budget: float) -> Iterator[Row]:
     """Mean time a mesh on one thread. All tools stop at the mesh where `budget` seconds run out."""
-    voxelize(shapes[0], 8, 4)
+    for shape in shapes:  # loads the kernels, some of which only a few meshes need
+        voxelize(shape, 8, 4)
     for size in sizes:
         times: dict[str, list[float]] = {}
         for shape in shapes:

@@ -36,6 +36,13 @@ class Resident:
         """(B, 1, c, c, c) uint8."""
         return unpack_bits(self.occupied[shapes], self.side**3).reshape(-1, 1, *(self.side,) * 3)
 
+    def refined(self, shape: int) -> np.ndarray:
+        """(c, c, c) bool, indexed [x, y, z]."""
+        mask = np.zeros((self.side,) * 3, bool)
+        if self.refines:
+            mask.flat[self.cells[self.first_refined[shape] : self.first_refined[shape + 1]].cpu().numpy()] = True
+        return mask.T
+
     def batch(self, shapes: Tensor, capacity: int) -> Batch:
         """These shapes with their refined cells, padded to `capacity` so that sizes can be static."""
         grid = self.grids(shapes)

@@ -53,4 +53,4 @@ BEST_FOR_OTHER_DATA = "no-cropping"
 # What the refits of Table 2 change in the sweep's recipe, for every representation alike.
 REFIT_SETTINGS: dict[str, Any] = {}
 # `mrcnn.pretrained()`: the default architecture and one view, so that it is small and quick.
-SHIPPED = _furniture(selection="gradcam", balance=False, epochs=60, views=1)
+SHIPPED = _furniture(balance=False, epochs=60, views=1)

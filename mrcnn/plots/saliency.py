@@ -35,7 +35,7 @@ def plot_explanation(explanation: Explanation) -> Picture:
     panels = iter(figure.subplots(1, 4))
     colourings = {
         "saliency": colormaps["viridis"](_relative_saliency(explanation))[:, :3],
-        "refined cells": two_tone(explanation.selected.T.ravel(), VERMILION),
+        "salient zones": two_tone(explanation.zones.T.ravel(), VERMILION),
     }
     for name, colours in colourings.items():
         for side, view in (("front", FRONT), ("back", BACK)):
@@ -62,12 +62,12 @@ def view_explanation(explanation: Explanation) -> "Figure":
     i, j, k = quads.reshape(-1, 4)[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3).T.astype(np.int32)
     x, y, z = (voxels.origin + points * voxels.pitch * voxels.fine).T
     owner = np.concatenate(owners).repeat(2)
-    saliency, selected = _relative_saliency(explanation)[owner], explanation.selected.T.ravel()[owner]
+    saliency, selected = _relative_saliency(explanation)[owner], explanation.zones.T.ravel()[owner]
 
     mesh = Mesh3d(x=x, y=y, z=z, i=i, j=j, k=k, intensitymode="cell", flatshading=True, cmin=0, cmax=1)
     modes = {
         "saliency": {"intensity": saliency.round(2).tolist(), "colorscale": "Viridis", "showscale": True},
-        "refined cells": {
+        "salient zones": {
             "intensity": (selected * 1).tolist(),
             "colorscale": [[0, GREY], [1, VERMILION]],
             "showscale": False,

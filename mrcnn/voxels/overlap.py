@@ -40,6 +40,17 @@ def coordinates(points: np.ndarray, faces: np.ndarray, face: int, axis: int) -> 
 
 
 @helper
+def corner_keys(points: np.ndarray, faces: np.ndarray, face: int) -> Corners:
+    """Each corner's three coordinates in one integer."""
+    x, y, z = (
+        coordinates(points, faces, face, 0),
+        coordinates(points, faces, face, 1),
+        coordinates(points, faces, face, 2),
+    )
+    return x[0] << 40 | y[0] << 20 | z[0], x[1] << 40 | y[1] << 20 | z[1], x[2] << 40 | y[2] << 20 | z[2]
+
+
+@helper
 def cell_range(p: Corners, shift: int) -> tuple[int, int]:
     return min(p[0], p[1], p[2]) >> shift, max(p[0], p[1], p[2]) >> shift
 

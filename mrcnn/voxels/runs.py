@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from mrcnn.compiled import kernel
 from mrcnn.voxels.lattice import Placed
-from mrcnn.voxels.overlap import rasterize_slab
+from mrcnn.voxels.overlap import corner_keys, rasterize_slab
 
 SLAB_WORDS = 2**21  # 16 MB of scratch at any resolution
 
@@ -29,11 +29,13 @@ def surface_slabs(shape: Placed) -> Iterator[np.ndarray]:
     size, words = shape.size, words_per_row(shape.size)
     layers = min(size, max(1, SLAB_WORDS // (size * words)))
     scratch = np.empty((layers * size, words), np.int64)
+    faces = np.empty_like(shape.faces)
+    faces = faces[: _drop_repeats(shape.points, shape.faces, np.full((1024, 3), -1), faces)]
     for z in range(0, size, layers):
         depth = min(layers, size - z)
         bits = scratch[: depth * size]
         bits.fill(0)
-        rasterize_slab(shape.points, shape.faces, size, shape.shift, z, depth, bits.ravel())
+        rasterize_slab(shape.points, faces, size, shape.shift, z, depth, bits.ravel())
         yield bits
 
 
@@ -44,6 +46,20 @@ def to_runs(slabs: Iterable[np.ndarray], size: int) -> Runs:
         ends.append(own[: _list_ends(bits, first[row:], own)])
         row += len(bits)
     return Runs(first, np.concatenate(ends).reshape(-1, 2))
+
+
+@kernel
+def _drop_repeats(points: np.ndarray, faces: np.ndarray, recent: np.ndarray, kept: np.ndarray) -> int:
+    """Leave out faces with the corners of a recent one. Many files store every face once per side."""
+    count = 0
+    for face in range(len(faces)):
+        a, b, c = corner_keys(points, faces, face)
+        low, high, total = min(a, b, c), max(a, b, c), a + b + c
+        slot = total * 0x5851F42D4C957F2D >> 54 & 1023
+        kept[count, 0], kept[count, 1], kept[count, 2] = faces[face, 0], faces[face, 1], faces[face, 2]
+        count += (recent[slot, 0] != low) | (recent[slot, 1] != high) | (recent[slot, 2] != total)
+        recent[slot, 0], recent[slot, 1], recent[slot, 2] = low, high, total
+    return count
 
 
 @kernel

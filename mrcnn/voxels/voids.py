@@ -4,7 +4,7 @@ import numpy as np
 
 from mrcnn.compiled import helper, kernel
 from mrcnn.voxels.lattice import Placed
-from mrcnn.voxels.overlap import coordinates, doubled_area
+from mrcnn.voxels.overlap import coordinates, corner_keys, doubled_area
 
 NESTING_PROBES = 64
 
@@ -63,8 +63,8 @@ def _encloses_volume(points: np.ndarray, faces: np.ndarray) -> bool:
         y = coordinates(points, faces, face, 1)
         z = coordinates(points, faces, face, 2)
         edges = 0  # a hash that changes sign with an edge's direction, so that matches cancel
-        for a, b in ((0, 1), (1, 2), (2, 0)):
-            p, q = x[a] << 40 | y[a] << 20 | z[a], x[b] << 40 | y[b] << 20 | z[b]
+        a, b, c = corner_keys(points, faces, face)
+        for p, q in ((a, b), (b, c), (c, a)):
             edges += _scramble(_scramble(p) + q) - _scramble(_scramble(q) + p)
         nx, ny, nz = doubled_area(y, z), doubled_area(z, x), doubled_area(x, y)
         length = max(max(x) - min(x), max(y) - min(y), max(z) - min(z))
