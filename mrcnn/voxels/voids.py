@@ -80,10 +80,11 @@ def _judge_by_shells(shape: Placed, probes: np.ndarray) -> np.ndarray:
     shells = _shells(shape)
     holders: list[list[tuple[np.ndarray, int]]] = [[] for _ in probes]
     empty = np.ones(len(probes), bool)
-    for faces, two_sided in shells:
+    for _, two_sided in shells:
         if len(two_sided):
             corners = points[two_sided.ravel()]
             empty &= ~((corners.min(0) < probes) & (probes < corners.max(0))).all(1)
+    for faces, _ in shells if empty.any() else ():
         numbers = winding_numbers(points, faces, probes)
         for i in np.flatnonzero(numbers):
             holders[i].append((faces, numbers[i]))
