@@ -12,9 +12,11 @@ NESTING_PROBES = 64
 def find_empty(shape: Placed, seeds: np.ndarray) -> np.ndarray:
     """For one cell of each sealed region, (n, 3) sorted by z, whether the region is not material."""
     empty = np.zeros(len(seeds), bool)
+    if _signed_volume(shape.points, shape.faces) == 0:  # every face is stored once per side
+        return empty
     centres = (seeds.astype(np.int64) << shape.shift) + (1 << shape.shift - 1)
     candidates = np.flatnonzero(winding_numbers(shape.points, shape.faces, centres) == 0)
-    if len(candidates) and _encloses_volume(shape.points, shape.faces):
+    if len(candidates) and _is_closed(shape.points, shape.faces):
         empty[candidates] = _judge_by_shells(shape, centres[candidates])
     return empty
 
@@ -55,9 +57,19 @@ def _scramble(value: int) -> int:
 
 
 @kernel
-def _encloses_volume(points: np.ndarray, faces: np.ndarray) -> bool:
-    """Whether every edge is matched by an opposite one, and the faces do not all cancel."""
-    unmatched = unmatched_in_slivers = volume = 0
+def _signed_volume(points: np.ndarray, faces: np.ndarray) -> int:
+    volume = 0
+    for face in range(len(faces)):
+        x, y = coordinates(points, faces, face, 0), coordinates(points, faces, face, 1)
+        z = coordinates(points, faces, face, 2)
+        volume += doubled_area(x, y) * (z[0] + z[1] + z[2])
+    return volume
+
+
+@kernel
+def _is_closed(points: np.ndarray, faces: np.ndarray) -> bool:
+    """Whether every edge is matched by an opposite one, with or without faces of no area."""
+    unmatched = unmatched_in_slivers = 0
     for face in range(len(faces)):
         x = coordinates(points, faces, face, 0)
         y = coordinates(points, faces, face, 1)
@@ -70,8 +82,7 @@ def _encloses_volume(points: np.ndarray, faces: np.ndarray) -> bool:
         length = max(max(x) - min(x), max(y) - min(y), max(z) - min(z))
         unmatched += edges
         unmatched_in_slivers += edges * (max(abs(nx), abs(ny), abs(nz)) <= 4 * length)
-        volume += nx * x[0] + ny * y[0] + nz * z[0]
-    return volume != 0 and (unmatched == 0 or unmatched == unmatched_in_slivers)
+    return unmatched == 0 or unmatched == unmatched_in_slivers  # noqa: SIM109
 
 
 def _judge_by_shells(shape: Placed, probes: np.ndarray) -> np.ndarray:
