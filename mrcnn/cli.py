@@ -60,6 +60,8 @@ def voxelize(
         (grid.save if target.suffix.lower() == ".npz" else grid.save_binvox)(target)
         print(f"{grid} -> {target}")
         return
+    if output and output.suffix.lower() in (".npz", ".binvox"):
+        raise InputError(f"{output}: the output for a folder of shapes is a folder, with a .npz file for each")
     files, errors = find_shapes(source), []
     folder = output or Path(f"{source.resolve().stem}-voxels")
     results = voxelize_many(list(files.values()), GridSettings(coarse, fine, solid, up), device)
@@ -145,6 +147,7 @@ def reproduce(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_, **__: f"mrcnn: warning: {message}\n"
     try:
         app()

@@ -77,6 +77,7 @@ def save_arrays(path: StrPath, content: str, fields: dict[str, Any], arrays: dic
 
 def load_arrays(source: StrPath | IO[bytes], content: str) -> dict[str, Any]:
     """Header fields and arrays in one dictionary. Call it inside `reading`."""
+    source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
     with np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:  # type: ignore[arg-type]
         fields = parse_header(content, archive["header"].tobytes().decode())
         return fields | {name: archive[name] for name in archive.files if name != "header"}

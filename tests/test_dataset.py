@@ -152,3 +152,11 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
         partial.write_text("ne")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_point_cloud_among_meshes_is_a_bad_file_unless_meshes_are_sampled(tmp_path):
+    root = write(tmp_path / "set", [f"{label}/{i}.off" for label in "ab" for i in range(3)])
+    (root / "a" / "scan.xyz").write_text("0 0 0\n1 2 3\n")
+    with pytest.warns(UserWarning, match="scan.xyz: point clouds and meshes"):
+        assert len(from_folder(root, skip_bad=True)) == 6
+    assert len(from_folder(root, points=500)) == 7

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -300,3 +301,42 @@ def test_fuzzed_off_files_with_bounds_checks_on(tmp_path):
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     program = "import test_reading; test_reading.fuzz(30_000)"
     subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, env=environment, check=True)
+
+
+def test_a_binary_ply_may_mix_quads_and_triangles(tmp_path):
+    points = np.array([[0, 0, 0], [4, 0, 0], [4, 4, 0], [0, 4, 0], [1, 2, 3]], "<f4")
+    polygons = [[0, 3, 2, 1], [0, 1, 4], [1, 2, 4], [2, 3, 4], [3, 0, 4]]
+    head = "ply\nformat binary_little_endian 1.0\ncomment pièce\nelement vertex 5\n"
+    head += "".join(f"property float {axis}\n" for axis in "xyz")
+    head += "element face 5\nproperty list uchar int vertex_indices\nend_header\n"
+    content = head.encode("cp1252") + points.tobytes()
+    content += b"".join(bytes([len(polygon)]) + np.array(polygon, "<i4").tobytes() for polygon in polygons)
+    assert np.array_equal(cells(saved(tmp_path, "a.ply", content)), cells(trimesh.Trimesh(points).convex_hull))
+    with pytest.raises(mrcnn.InputError, match="truncated"):
+        mrcnn.voxelize(saved(tmp_path, "a.ply", content[:-13]))
+
+
+def test_files_that_would_lose_a_body_or_a_face_are_refused(tmp_path, bracket):
+    stl, step = bracket.export(file_type="stl_ascii"), step_tetrahedron(parse_off(CLEAN.encode())[0])
+    tree = b'{"extensionsRequired": ["KHR_draco_mesh_compression"]}'
+    forms = {
+        "second.stl": (stl + "\n" + stl[:60], "endsolid"),
+        "extra.ply": (bracket.export(file_type="ply", encoding="ascii") + b"3 0 1 2\n", "header says"),
+        "plane.step": (re.sub(r"#\d+=PLANE.*", "", step, count=1), "not defined"),
+        "draco.glb": (b"glTF" + bytes(8) + len(tree).to_bytes(4, "little") + b"JSON" + tree, "draco"),
+        "nurbs.obj": ("v 0 0 0\nv 1 1 1\nsurf 0 1 0 1 1 2\n", "NURBS"),
+        "gap.xyz": ("0,0,0,9\n1,,1,200\n", "empty coordinate"),
+    }
+    for name, (content, cause) in forms.items():
+        with pytest.raises(mrcnn.InputError, match=cause):
+            mrcnn.voxelize(saved(tmp_path, name, content))
+
+
+def test_link_loops_versioned_files_and_windows_zips(tmp_path):
+    (folder := tmp_path / "set" / "a").mkdir(parents=True)
+    saved(folder, "part.prt.1", "x")
+    (folder / "all").symlink_to("..")
+    assert list(files.find_shapes(tmp_path / "set")) == ["a/part.prt.1"]
+    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
+        archive.writestr("a\\x.off", CLEAN)
+    assert files.find_shapes(tmp_path / "set.zip")["a/x.off"].read() == CLEAN.encode()

@@ -138,9 +138,10 @@ PLATES = [
         [OUTER, CAVITY, NEEDLE],
         [OUTER, CAVITY, box([10, 0, 0], [11, 10, 10])],
         [OUTER, CAVITY, box(-1, 1, flipped=True)],
+        [OUTER, CAVITY, box([10, 0, 0], [11, 10, 10]), box([-1, 0, 0], [0, 10, 10])],
         PLATES,
     ],
-    ids=["hollow", "all flipped", "stray needle", "touching body", "flipped neighbour", "six plates"],
+    ids=["hollow", "all flipped", "stray needle", "touching body", "flipped neighbour", "clamped", "six plates"],
 )
 def test_closed_meshes_keep_their_voids(bodies):
     cells = dense(np.concatenate(bodies))
@@ -215,3 +216,10 @@ def test_voxelizing_imports_neither_torch_nor_matplotlib():
     program = "import sys, mrcnn; mrcnn.voxelize([[0,0,0],[1,2,3]]); mrcnn.VoxelDataset; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "numba" in modules and not {"torch", "matplotlib"} & set(modules)
+
+
+def test_agreement_with_open3d():
+    pytest.importorskip("open3d")  # the peers extra
+    from mrcnn.benchmarks.voxelizing import differing_cells, torus
+
+    assert differing_cells(torus(5000), 64) < 0.1

@@ -52,6 +52,7 @@ def _voxelizing_rows(study: Study, featurenet: str) -> Iterator[Row]:
         yield from voxelizing.in_memory(name, shapes, sizes, budget)
         yield from voxelizing.beside_trimesh(name, shapes[:3], 32 if study.is_quick else 128)
         yield from voxelizing.from_files(name, files)
+        yield from voxelizing.agreement(name, shapes)
     yield from voxelizing.in_memory("12-triangle box", [read_shape(trimesh.creation.box((1, 0.7, 0.4)))], sizes, budget)
     if not study.is_quick:
         yield from voxelizing.in_memory("2 million triangles", [voxelizing.torus(2_000_000)], sizes, budget)

@@ -59,7 +59,27 @@ def to_open3d(shape: Shape) -> Any:
     import open3d
 
     vectors = open3d.utility
-    return open3d.geometry.TriangleMesh(vectors.Vector3dVector(shape.vertices), vectors.Vector3iVector(shape.faces))
+    mesh = open3d.geometry.TriangleMesh(vectors.Vector3dVector(shape.vertices), vectors.Vector3iVector(shape.faces))
+    return mesh.remove_unreferenced_vertices()  # or they would stretch its grid
+
+
+def differing_cells(shape: Shape, size: int) -> float:
+    """Cells that only one of us and Open3D sets, in per cent of ours.
+
+    The mesh is tilted first. Open3D leaves a face on a grid plane to rounding, where we have a rule.
+    """
+    shape = Shape(shape.vertices @ trimesh.transformations.euler_matrix(0.1, 0.2, 0.3)[:3, :3], shape.faces)
+    ours, theirs = voxelize(shape, size, 1, solid=False).to_dense(), np.zeros((size,) * 3, bool)
+    cells = np.array([voxel.grid_index for voxel in open3d_surface(to_open3d(shape), size).get_voxels()])
+    theirs[tuple(cells.clip(0, size - 1).T)] = True  # it puts the farthest vertex just outside
+    return float(100 * (ours != theirs).sum() / ours.sum())
+
+
+def agreement(name: str, shapes: Sequence[Shape], size: int = 128) -> Iterator[Row]:
+    if find_spec("open3d"):
+        shares, task = np.array([differing_cells(shape, size) for shape in shapes]), f"{name} at {size}³"
+        for measure, value in (("median", np.median(shares)), ("mean", shares.mean()), ("most", shares.max())):
+            yield f"{task}: cells that differ, {measure}", "Open3D", float(value), "%", f"{len(shapes)} meshes"
 
 
 def in_memory(name: str, shapes: Sequence[Shape], sizes: Sequence[int], budget: float) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -42,7 +43,7 @@ def open_folder(
         check_classes(labels, is_test)
     if None in is_test:
         # Sameness is judged on the default grid, so that every resolution gets the same split.
-        default = GridSettings(up=settings.up)
+        default = GridSettings(up=settings.up, points=settings.points)
         reference = data if settings == default else stored(default)[0]
         identity = dict(zip(reference.names, reference.digests.tolist(), strict=True))
         short = [f"{label}/{name.rpartition('/')[2]}" for label, name in zip(labels, data.names, strict=True)]
@@ -64,7 +65,7 @@ def _update_store(
         kept = VoxelDataset.load(store)
         before = json.loads(kept.source)
         grids = {n: kept[i][0] for i, n in enumerate(kept.names) if before[n] == stamps.get(n)}
-    reused = len(grids)
+    reused = set(grids)
 
     pending, errors = [name for name in files if name not in grids], []
     results = voxelize_many([files[name] for name in pending], settings, device, progress)
@@ -73,7 +74,12 @@ def _update_store(
             errors.append(result)
         else:
             grids[name] = result
-    if kept and len(kept) == reused == len(grids):
+    if len(kinds := Counter(grid.kind for grid in grids.values())) > 1:
+        cause = "point clouds and meshes cannot be mixed, unless points=N samples the meshes"
+        for name in [name for name in grids if grids[name].kind != kinds.most_common(1)[0][0]]:
+            errors.append(InputError(f"{files[name]}: {cause}"))
+            del grids[name]
+    if kept and set(kept.names) == reused == set(grids):
         return kept, errors
     if not grids:
         report_bad(errors, skip_bad=False)

@@ -50,7 +50,9 @@ class Results:
 
     def write_data(self, datasets: Sequence[VoxelDataset]) -> None:
         """Describe the data, list its test split, and keep the example grids that figures draw."""
-        data = datasets[0]
+        data, earlier = datasets[0], self.study.results / "dataset.json"
+        if earlier.exists() and json.loads(earlier.read_bytes())["classes"] != data.classes:
+            raise InputError(f"{self.study.show(earlier.parent)} is for other classes; set dataset or output_dir")
         labels = [data.classes[label] for label in data.labels]
         about = {
             "classes": data.classes,

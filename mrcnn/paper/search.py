@@ -41,7 +41,7 @@ CANDIDATES = {
     "unbalanced": _furniture(balance=False),
     "longer": _furniture(seeds=1, epochs=100),
     "deep": _furniture(seeds=1, architecture=_DEEP),
-    "deep-long": _furniture(architecture=_DEEP, balance=False, erase=0.5, epochs=80),
+    "deep-long": _furniture(seeds=1, architecture=_DEEP, balance=False, erase=0.5, epochs=80),
     "paper-wider-shift": _paper(balance=False, crop=True, shift=1 / 8, epochs=40),
     "features-base": _features(),
     "features-deep": _features(architecture=_DEEP),

@@ -74,7 +74,8 @@ class Study:
             classes = {label for label, _ in read_layout(names, names).values()}
         own = re.sub(r"\W+", "-", self.source.resolve().stem.lower())
         # A user's own chairs and tables must not overwrite ModelNet's results.
-        return (modelnet.recognise(classes) if len(classes) >= 10 else None) or re.sub("^(?=modelnet)", "own-", own)
+        known = modelnet.recognise(classes) if len(classes) >= 10 else None
+        return known or re.sub("^(?=modelnet|synthetic$|runs$|examples$)", "own-", own)
 
     @property
     def title(self) -> str:

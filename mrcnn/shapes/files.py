@@ -1,6 +1,7 @@
 """Finding shape files in a folder or a zip."""
 
 import os
+import re
 import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +16,7 @@ FORMATS = ("off", "stl", "obj", "ply", "glb", "3mf", "step", "stp", "xyz")
 _UNREADABLE_FORMATS = (
     *("iges", "igs", "sldprt", "sldasm", "ipt", "iam", "catpart", "prt", "x_t", "x_b", "sat", "jt"),
     *("f3d", "fcstd", "3dm", "brep", "fbx", "dae", "3ds", "gltf", "wrl", "amf", "skp", "pcd"),
+    *("stpz", "dxf", "dwg", "par", "asm", "catproduct", "vtk", "vtp", "pts", "las", "laz", "e57", "usdz", "blend"),
 )
 
 
@@ -54,7 +56,15 @@ def _archive(path: Path) -> zipfile.ZipFile:
 
 @lru_cache(maxsize=2)
 def _open_archive(path: Path, _changed_at: int) -> zipfile.ZipFile:
-    return zipfile.ZipFile(path)
+    try:  # macOS writes UTF-8 names without saying so
+        return zipfile.ZipFile(path, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        return zipfile.ZipFile(path)
+
+
+def _members(path: Path) -> dict[str, str]:
+    """Each member by its relative name. Some Windows tools write backslashes."""
+    return {name.replace("\\", "/").lstrip("/"): name for name in _archive(path).namelist()}
 
 
 def is_collection(path: StrPath) -> bool:
@@ -67,12 +77,13 @@ def list_entries(root: StrPath) -> list[str]:
     if root.is_dir():
         names = []
         for parent, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
-            folders[:] = filter(_is_visible, folders)
+            above = {path.resolve() for path in (Path(parent), *Path(parent).parents)}  # a link there is a loop
+            folders[:] = [name for name in folders if _is_visible(name) and Path(parent, name).resolve() not in above]
             prefix = "".join(f"{part}/" for part in Path(parent).relative_to(root).parts)
             names += [f"{prefix}{name}/" for name in folders] + [prefix + name for name in files]
     elif root.exists():
         with reading(root, "folder or zip"):
-            names = _archive(root).namelist()
+            names = list(_members(root))
     else:
         raise InputError(f"{root}: no such folder or zip")
     return sorted(name for name in names if all(map(_is_visible, PurePosixPath(name).parts)))
@@ -81,13 +92,14 @@ def list_entries(root: StrPath) -> list[str]:
 def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
     """The shape files under a folder or in a zip, by relative name."""
     root = Path(root).expanduser()
-    suffixes = tuple(f".{name}" for name in FORMATS + _UNREADABLE_FORMATS)
-    names = [name for name in list_entries(root) if name.lower().endswith(suffixes)]
+    ending = re.compile(rf"\.({'|'.join(FORMATS + _UNREADABLE_FORMATS)})(\.(\d+|gz|bz2|xz|zip))?$", re.I)
+    names = list(filter(ending.search, list_entries(root)))
     if not names:
         raise InputError(f"{root}: holds no shape files ({', '.join(FORMATS)})")
     if root.is_dir():
         return {name: ShapeFile(root / name) for name in names}
-    return {name.lstrip("/"): ShapeFile(root, name) for name in names}
+    members = _members(root)
+    return {name: ShapeFile(root, members[name]) for name in names}
 
 
 def _is_visible(name: str) -> bool:

@@ -1,7 +1,10 @@
 """Formats other than OFF, through trimesh, with checks where it would return part of a shape."""
 
+import codecs
 import io
+import json
 import re
+import zipfile
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,9 +19,9 @@ _NO_FACES = np.empty((0, 3), np.int32)
 
 
 def parse_with_trimesh(data: bytes, file_format: str) -> Arrays:
-    parse = {"stl": _stl, "obj": _obj, "ply": _ply, "xyz": _xyz, "step": _step, "stp": _step}
+    parse = {"stl": _stl, "obj": _obj, "ply": _ply, "glb": _glb, "3mf": _3mf, "xyz": _xyz, "step": _step, "stp": _step}
     try:
-        return parse[file_format](data) if file_format in parse else flatten(_load(data, file_format))
+        return parse[file_format](data)
     except InputError:
         raise
     except Exception as error:  # trimesh raises whatever its parser trips on
@@ -62,7 +65,7 @@ def _stl(data: bytes) -> Arrays:
         text = _text(data).lower()
         if "\0" in text.rstrip("\0"):
             raise InputError(f"truncated or damaged: its size does not fit {expected:,} triangles")
-        if text.rfind("endsolid") < text.rfind("endloop") or "endsolid" not in text:
+        if "endsolid" not in text or "solid" in text.rpartition("endsolid")[2].partition("\n")[2]:
             raise InputError("truncated, or not an STL file: endsolid is missing")
         # Names may hold the keywords that trimesh searches for.
         text = re.sub(r"(solid)[^\n]*", r"\1", text)
@@ -82,6 +85,8 @@ def _obj(data: bytes) -> Arrays:
         keyword, *fields = line.split() or [""]
         if keyword in ("v", "f") and len(fields) < 3:
             raise InputError(f"truncated or damaged at {line.strip()[:40]!r}")
+        if keyword == "surf":
+            raise InputError("holds NURBS surfaces; export it as a polygon mesh")
         if keyword == "v":
             points.append(f"v {' '.join(fields[:3])}\n")
         elif keyword == "f":
@@ -92,18 +97,56 @@ def _obj(data: bytes) -> Arrays:
 
 
 def _ply(data: bytes) -> Arrays:
-    loaded = trimesh.exchange.ply.load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
-    elements = loaded["metadata"]["_ply_raw"]
-    vertices, polygons = np.asarray(loaded["vertices"], np.float64), []
-    if (face := elements.get("face")) and face["length"]:
-        key = next(name for name in face["properties"] if name.startswith("vertex_ind"))
-        polygons = face["data"][key]
-        polygons = polygons["f1"] if polygons.dtype.names else polygons
-    if len(vertices) != elements["vertex"]["length"] or (face and len(polygons) != face["length"]):
+    head, _, body = data.removeprefix(codecs.BOM_UTF8).partition(b"end_header")
+    head = re.sub(rb"(?m)^(comment|obj_info).*\n", b"", head)  # these may be in any encoding
+    counts = {name: int(count) for name, count in re.findall(rb"element (\w+) (\d+)", head)}
+    if b"format ascii" in head:
+        rows = [row for row in body.splitlines() if row.strip()]
+        if len(rows) != sum(counts.values()):
+            raise InputError(f"truncated or damaged: {len(rows):,} rows, but its header says {sum(counts.values()):,}")
+        if list(counts)[-1] == b"face" and counts[b"face"] and len(last := rows[-1].split()) <= int(last[0]):
+            raise InputError("truncated within its last face")
+        body = b"\n".join([b"", *rows, b""])
+    file = io.BytesIO(head + b"end_header" + body)
+    try:
+        loaded = trimesh.exchange.ply.load_ply(file, fix_texture=False, skip_materials=True)
+    except ValueError:  # trimesh reads a binary file only if all its faces have as many corners
+        from meshio.ply import read
+
+        file.seek(0)
+        mesh = read(file)
+        vertices, polygons = mesh.points, [face for block in mesh.cells for face in block.data]
+    else:
+        vertices, polygons = loaded["vertices"], []
+        if counts.get(b"face"):
+            face = loaded["metadata"]["_ply_raw"]["face"]
+            polygons = face["data"][next(name for name in face["properties"] if name.startswith("vertex_ind"))]
+            polygons = polygons["f1"] if polygons.dtype.names else polygons  # type: ignore[attr-defined]
+    if (len(vertices), len(polygons)) != (counts[b"vertex"], counts.get(b"face", 0)):
         raise InputError("truncated: it holds fewer rows than its header says")
     if len(polygons) and min(map(len, polygons)) < 3:
         raise InputError("truncated or damaged: a face has fewer than three corners")
+    vertices = np.asarray(vertices, np.float64)
     return vertices, _triangles(vertices, polygons)
+
+
+def _glb(data: bytes) -> Arrays:
+    tree = json.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")])
+    unread = [name for name in tree.get("extensionsRequired", ()) if re.search("draco|meshopt|instancing", name)]
+    unread += [name for name in tree.get("extensionsUsed", ()) if "instancing" in name]
+    unread += ["triangle fans" for mesh in tree.get("meshes", ()) for p in mesh["primitives"] if p.get("mode") == 6]
+    if unread:
+        raise InputError(f"uses {unread[0]}; export it as plain, uncompressed triangles")
+    return flatten(_load(data, "glb"))
+
+
+def _3mf(data: bytes) -> Arrays:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        text = b"".join(archive.read(name) for name in archive.namelist() if name.lower().endswith(".model"))
+    defined = re.findall(rb"""<(?:\w+:)?object\s[^>]*?\bid=["'](\w+)""", text)
+    if missing := set(re.findall(rb"""objectid=["'](\w+)""", text)) - set(defined):
+        raise InputError(f"damaged: object {min(missing).decode()} is used but not defined")
+    return flatten(_load(data, "3mf"))
 
 
 def _triangles(vertices: np.ndarray, polygons: Any) -> np.ndarray:
@@ -114,12 +157,14 @@ def _triangles(vertices: np.ndarray, polygons: Any) -> np.ndarray:
 
 
 def _xyz(data: bytes) -> Arrays:
-    text = _text(data)
+    text = re.sub("(#|//).*", "", _text(data)).strip()
     if re.search(r"\d,\d+[ \t;]+[-+\d]", text):
         raise InputError("uses decimal commas; save it with decimal points")
+    if re.search(r"(?m)^([^,;\n]*[,;]){0,2}[ \t]*[,;]", text):
+        raise InputError("a row has an empty coordinate")
     rows = re.sub("[,;]", " ", text).splitlines()
-    has_names = re.match(r'\W*"?x\b', rows[0], re.I) is not None
-    return np.loadtxt(rows[has_names:], usecols=(0, 1, 2), ndmin=2, comments=("#", "//")), _NO_FACES
+    has_header = re.match(r"\W*x\b|\d+\s*$", rows[0], re.I) is not None  # column names, or a count
+    return np.loadtxt(rows[has_header:], usecols=(0, 1, 2), ndmin=2), _NO_FACES
 
 
 def _step(data: bytes) -> Arrays:
@@ -127,5 +172,8 @@ def _step(data: bytes) -> Arrays:
         raise InputError("STEP files need the step extra: pip install cascadio")
     if b"END-ISO-10303-21" not in data:
         raise InputError("truncated, or not a STEP file: END-ISO-10303-21 is missing")
+    entities = re.sub(rb"(?s)'[^']*'|/\*.*?\*/", b"", data)  # without strings and comments
+    if missing := set(re.findall(rb"#\d+", entities)) - set(re.findall(rb"(#\d+)\s*=", entities)):
+        raise InputError(f"damaged: entity {min(missing).decode()} is used but not defined")
     vertices, faces = flatten(_load(data, "step", tol_linear=1e-3, tol_angular=0.1, tol_relative=True))
     return vertices * 1000, faces  # cascadio gives metres; STEP's customary unit is the millimetre

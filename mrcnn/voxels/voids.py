@@ -88,22 +88,20 @@ def _is_closed(points: np.ndarray, faces: np.ndarray) -> bool:
 def _judge_by_shells(shape: Placed, probes: np.ndarray) -> np.ndarray:
     """Winding number 0 means a void or the outside, unless a flipped or two-sided body made it."""
     points = shape.points
-    shells = _shells(shape)
     holders: list[list[tuple[np.ndarray, int]]] = [[] for _ in probes]
-    empty = np.ones(len(probes), bool)
-    for _, two_sided in shells:
+    empty = np.ones(len(probes), bool)  # so far, for a probe that no shell holds
+    for faces, two_sided in _shells(shape):
         if len(two_sided):
             corners = points[two_sided.ravel()]
             empty &= ~((corners.min(0) < probes) & (probes < corners.max(0))).all(1)
-    for faces, _ in shells if empty.any() else ():
-        numbers = winding_numbers(points, faces, probes)
-        for i in np.flatnonzero(numbers):
-            holders[i].append((faces, numbers[i]))
-    for i in np.flatnonzero(empty):
-        if holders[i]:
-            inner, sign = min(holders[i], key=lambda h: np.ptp(points[h[0].ravel()], axis=0).sum())
-            around = [faces for faces, number in holders[i] if number * sign < 0]
-            empty[i] = _is_nested(points, inner, np.concatenate(around))
+        if len(two_sided) < len(faces):
+            numbers = winding_numbers(points, faces, probes)
+            for i in np.flatnonzero(numbers):
+                holders[i].append((faces, numbers[i]))
+    for i, held_by in enumerate(holders):
+        if held_by:
+            inner, sign = min(held_by, key=lambda holder: np.ptp(points[holder[0].ravel()], axis=0).sum())
+            empty[i] = _is_nested(points, inner, np.concatenate([f for f, number in held_by if number * sign < 0]))
     return empty
 
 
