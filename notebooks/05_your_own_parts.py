@@ -90,8 +90,8 @@ pd.crosstab(predictions.truth, predictions.label)
 # %% [markdown]
 # ## Explain
 #
-# Grad-CAM shows where the coarse network finds the class that it predicts. The most salient 40 % of the
-# boundary cells are the ones that the fine network then looks at.
+# Grad-CAM shows where the coarse network finds the class that it predicts. The salient zones, the top 40 % of
+# the boundary cells, are the ones that the fine network then looks at.
 
 # %% tags=["nbval-ignore-output"]
 part = files[test.names[0]]

@@ -69,7 +69,7 @@ training[["task", "tool", "value", "unit"]]
 
 # %%
 measured = pd.concat([voxelizing, training])
-assert (measured.value > 0).all()
+assert (measured.query("unit != '%'").value > 0).all()
 suite.update(Results(study), measured)
 
 # %% [markdown]

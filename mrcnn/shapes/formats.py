@@ -121,7 +121,7 @@ def _ply(data: bytes) -> Arrays:
         if counts.get(b"face"):
             face = loaded["metadata"]["_ply_raw"]["face"]
             polygons = face["data"][next(name for name in face["properties"] if name.startswith("vertex_ind"))]
-            polygons = polygons["f1"] if polygons.dtype.names else polygons  # type: ignore[attr-defined]
+            polygons = polygons["f1"] if polygons.dtype.names else polygons
     if (len(vertices), len(polygons)) != (counts[b"vertex"], counts.get(b"face", 0)):
         raise InputError("truncated: it holds fewer rows than its header says")
     if len(polygons) and min(map(len, polygons)) < 3:

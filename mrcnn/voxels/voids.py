@@ -96,8 +96,8 @@ def _judge_by_shells(shape: Placed, probes: np.ndarray) -> np.ndarray:
             empty &= ~((corners.min(0) < probes) & (probes < corners.max(0))).all(1)
         if len(two_sided) < len(faces):
             numbers = winding_numbers(points, faces, probes)
-            for i in np.flatnonzero(numbers):
-                holders[i].append((faces, numbers[i]))
+            for held in np.flatnonzero(numbers):
+                holders[held].append((faces, numbers[held]))
     for i, held_by in enumerate(holders):
         if held_by:
             inner, sign = min(held_by, key=lambda holder: np.ptp(points[holder[0].ravel()], axis=0).sum())
