@@ -99,8 +99,8 @@ def _accuracy_claims(results: Results) -> Iterator[Claim]:
     yield Claim("Average pooling gains more from 8×4 than max pooling", "5", "above 0", extra, "points", POSITIVE)
 
     clouds = draws_by_architecture(results, results.runs.query("status == 'ok' and kind == 'points'"))
-    cost = _mean(clouds - large.filter([DEFAULT_ARCHITECTURE]))
-    yield Claim("It works on point clouds (accuracy less that on meshes)", "5", "no number", cost, "points", (-3, inf))
+    cost = _mean(clouds - small.filter([DEFAULT_ARCHITECTURE]))
+    yield Claim("It works on point clouds (8×4, less the meshes' score)", "5", "no number", cost, "points", (-3, inf))
     own = best["32×4"] if results.study.name == "modelnet40" else NOT_RUN
     yield Claim("It classifies ModelNet40 (we ask for 80 %)", "1", "no number", own, "%", (80, inf))
 

@@ -10,7 +10,7 @@ import pandas as pd
 from mrcnn.dataset.store import VoxelDataset
 from mrcnn.learning.recipe import ARCHITECTURES, TRAINING_VERSION, Recipe
 from mrcnn.paper.records import Record, to_table
-from mrcnn.paper.search import CANDIDATES, REFIT_SETTINGS, SHIPPED, Candidate
+from mrcnn.paper.search import CANDIDATES, SHIPPED, Candidate
 from mrcnn.voxels.build import GridSettings
 
 PARTS = ("sweep", "ablation", "controls", "finals", "best", "search")
@@ -88,7 +88,7 @@ class Plan:
                 yield self._paper(MRCNN_32, "sweep", name, seed, selection)
         if "controls" in self.parts:
             yield self._paper(DENSE_32, "final", "voxnet", seed)
-            yield self._paper(grid(32, 4, points=CLOUD_POINTS), "sweep", DEFAULT_ARCHITECTURE, seed)
+            yield self._paper(grid(8, 4, points=CLOUD_POINTS), "sweep", DEFAULT_ARCHITECTURE, seed)
             yield self._candidate(SHIPPED, "final", "shipped", DEFAULT_ARCHITECTURE, seed)
         for fine in (4, 1) if "best" in self.parts else ():
             yield self._candidate(CANDIDATES[self.best], "final", "best", self.best, seed, fine)
@@ -115,8 +115,6 @@ class Plan:
     def _paper(self, settings: GridSettings, stage: str, name: str, seed: int, selection: str = "gradcam") -> Run:
         # A dense grid selects nothing, so it has no pretraining either: every epoch is a full one.
         recipe = self.recipe.with_settings(architecture=name, selection=selection)
-        if stage == "final":
-            recipe = recipe.with_settings(**REFIT_SETTINGS | ({"epochs": self.epochs} if self.epochs else {}))
         drawn = seed == 0 and name == self.architectures[0] and selection != "all"
         probed = settings == MRCNN_32 and stage == "sweep" and drawn
         return Run(self.dataset, settings, stage, "paper", name, recipe, seed, probed)

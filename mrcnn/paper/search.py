@@ -45,12 +45,9 @@ CANDIDATES = {
     "paper-wider-shift": _paper(balance=False, crop=True, shift=1 / 8, epochs=40),
     "features-base": _features(),
     "features-deep": _features(architecture=_DEEP),
-    "features-long": _features(architecture=_DEEP, epochs=22),
     "features-upright": _features(architecture=_DEEP, rotate="none"),
 }
-BEST = {"modelnet10": "deep-long", "modelnet40": "deep-long", "featurenet": "features-long"}
+BEST = {"modelnet10": "deep-long", "modelnet40": "deep-long", "featurenet": "features-upright"}
 BEST_FOR_OTHER_DATA = "no-cropping"
-# What the refits of Table 2 change in the sweep's recipe, for every representation alike.
-REFIT_SETTINGS: dict[str, Any] = {}
 # `mrcnn.pretrained()`: the default architecture and one view, so that it is small and quick.
 SHIPPED = _furniture(balance=False, epochs=60, views=1)
