@@ -44,6 +44,8 @@ def verdict(ours: Estimate, accepted: tuple[float, float] | None) -> str:
 def claims_table(results: Results) -> pd.DataFrame:
     rows = []
     for claim in (*_accuracy_claims(results), *_selection_claims(results), *_cost_claims(results)):
+        if claim.unit == "%" and results.study.name != "modelnet10" and "ModelNet40" not in claim.text:
+            claim = claim._replace(accepted=None)  # an accuracy on ModelNet10 says nothing of other data
         rows.append(
             {"claim": claim.text, "section": claim.section, "paper": claim.paper}
             | dict(zip(("measured", "low", "high"), np.round(claim.ours, 2), strict=True))

@@ -100,7 +100,7 @@ def confusion_matrix(labels: np.ndarray, predictions: np.ndarray, classes: Seque
     figure = Picture(side, side, "Confusion matrix (% of each true class)", note)
     axes = figure.subplots()
     axes.imshow(shares, "Blues", vmin=0, vmax=100)
-    for i, j in np.argwhere(shares >= 0.5):
+    for i, j in np.argwhere(shares > 0.5):
         colour = "white" if shares[i, j] > 55 else "black"
         axes.text(j, i, f"{shares[i, j]:.0f}", ha="center", va="center", size=8, color=colour)
     axes.set_xticks(range(len(classes)), classes, rotation=50, ha="right", rotation_mode="anchor")
