@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -73,7 +67,7 @@ exhibits.fig6()
 # Each claim has a range of values that would bear it out, fixed before the runs. It **holds** if our
 # whole 95 % interval lies in that range, **does not hold** if none of it does, and is otherwise
 # **inconclusive**. Differences are paired by test shape and by architecture. The paper's values are for
-# ModelNet10; on other data the table says whether the same would be true there.
+# ModelNet10; on other data its accuracies are not testable, and the rest is judged as it stands.
 
 # %%
 claims = claims_table(results)

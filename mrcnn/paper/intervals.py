@@ -40,6 +40,11 @@ def accuracy_draws(correct: np.ndarray, seed: int = 0) -> np.ndarray:
     return np.take_along_axis(by_run, picks, 1).mean(1)
 
 
+def seed_of(runs: pd.DataFrame) -> int:
+    """So that different conditions resample their runs independently, and always alike."""
+    return zlib.crc32(runs.key.iloc[0].encode())
+
+
 def hits(results: Results, runs: pd.DataFrame, field: str = "predictions") -> np.ndarray:
     return np.array([record[field] for record in results.records(runs)]) == results.labels
 
@@ -47,9 +52,6 @@ def hits(results: Results, runs: pd.DataFrame, field: str = "predictions") -> np
 def draws_by_architecture(results: Results, runs: pd.DataFrame, field: str = "predictions") -> pd.DataFrame:
     """A column for each architecture among the runs; a row for the sample and for each resample."""
     return pd.DataFrame(
-        {
-            name: accuracy_draws(hits(results, own, field), zlib.crc32(own.key.iloc[0].encode()))
-            for name, own in runs.groupby("architecture")
-        },
+        {name: accuracy_draws(hits(results, own, field), seed_of(own)) for name, own in runs.groupby("architecture")},
         index=range(1 + DRAWS),
     )

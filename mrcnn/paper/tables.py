@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mrcnn.paper.intervals import Estimate, accuracy_draws, hits
+from mrcnn.paper.intervals import Estimate, accuracy_draws, hits, seed_of
 from mrcnn.paper.plan import REPRESENTATIONS, best_architectures, main_sweep
 from mrcnn.paper.results import Results
 from mrcnn.storage import write_text
@@ -64,7 +64,7 @@ def table2(results: Results) -> pd.DataFrame:
 
 def _measured_rows(results: Results) -> Iterator[dict[str, Any]]:
     def row(method: str, runs: pd.DataFrame, correct: np.ndarray, how: str) -> dict[str, Any]:
-        first, estimate = runs.iloc[0], Estimate.of(accuracy_draws(correct))
+        first, estimate = runs.iloc[0], Estimate.of(accuracy_draws(correct, seed_of(runs)))
         trained = "the training split" if first.stage == "final" else "85 % of the training split"
         return {
             "method": method,
