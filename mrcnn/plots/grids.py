@@ -49,7 +49,7 @@ def _section(axes: Axes, voxels: Voxels, y: int) -> None:
 
 @styled
 def plot_levels(voxels: Voxels) -> Picture:
-    figure = Picture(10, 3.8)
+    figure = Picture(10, 4.2)
     left, middle, right = figure.subplots(1, 3)
     coarse = render(voxels, two_tone(voxels.boundary, SKY), "coarse", cut=True)
     show(left, coarse, f"coarse level, {voxels.coarse}³, cut open")
