@@ -1,5 +1,7 @@
 """The `mrcnn` command: thin wrappers that import what they need only when they run."""
 
+import atexit
+import gc
 import json
 import sys
 import tempfile
@@ -147,6 +149,9 @@ def reproduce(
 
 
 def main() -> None:
+    # Collecting garbage during torch's import, and again at exit, is a good part of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_, **__: f"mrcnn: warning: {message}\n"
     try:
