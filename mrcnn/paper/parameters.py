@@ -19,7 +19,8 @@ def resolve(path: str = "") -> Path:
 
 def read_parameters(namespace: dict[str, Any]) -> dict[str, Any]:
     """The values of the parameters that the notebook's parameters cell declares with a type."""
-    declared: dict[str, str] = {}
+    # nbval keeps no history of inputs, so start from the annotations that the cell left behind.
+    declared = {name: kind.__name__ for name, kind in namespace.get("__annotations__", {}).items()}
     assigned: set[str] = set()
     for cell in namespace["In"]:
         is_declaration = re.search(r"^data: str = ", cell, re.M)  # every notebook has this one
