@@ -13,6 +13,7 @@ lint: $(ENVIRONMENT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # This includes the check that each notebook and its jupytext file agree.
 unit: $(ENVIRONMENT)
@@ -26,7 +27,7 @@ nbval: $(ENVIRONMENT)
 # After editing a notebook or its .py file: bring the two together and store fresh outputs.
 notebooks: $(ENVIRONMENT)
 	$(BIN)/jupytext --sync notebooks/*.ipynb
-	$(BIN)/python -c "from mrcnn.paper.reproduce import store_outputs; store_outputs()"
+	$(BIN)/python -c "from mrcnn_study.reproduce import store_outputs; store_outputs()"
 
 $(ENVIRONMENT): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from mrcnn.errors import InputError
 
 if TYPE_CHECKING:
+    from mrcnn.batches import collate
     from mrcnn.classifier import Classifier, load, pretrained, train
-    from mrcnn.dataset.store import VoxelDataset
-    from mrcnn.learning.batches import collate
-    from mrcnn.learning.networks import MRCNN
-    from mrcnn.learning.recipe import Architecture, Recipe
+    from mrcnn.dataset.labelled import VoxelDataset
+    from mrcnn.networks import MRCNN
+    from mrcnn.recipe import Architecture, Recipe
     from mrcnn.shapes.parts import write_parts
     from mrcnn.voxels.build import voxelize
     from mrcnn.voxels.grid import Voxels
@@ -21,11 +21,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "voxelize": "voxels.build",
     "Voxels": "voxels.grid",
-    "VoxelDataset": "dataset.store",
+    "VoxelDataset": "dataset.labelled",
     "write_parts": "shapes.parts",
-    "collate": "learning.batches",
-    "MRCNN": "learning.networks",
-    **dict.fromkeys(["Architecture", "Recipe"], "learning.recipe"),
+    "collate": "batches",
+    "MRCNN": "networks",
+    **dict.fromkeys(["Architecture", "Recipe"], "recipe"),
     **dict.fromkeys(["Classifier", "load", "pretrained", "train"], "classifier"),
 }
 __all__ = [

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +13,23 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from mrcnn.dataset.store import VoxelDataset
+from mrcnn.batches import Resident, share_of
+from mrcnn.dataset.labelled import VoxelDataset
+from mrcnn.device import CPU, choose_device, describe_device
 from mrcnn.errors import InputError, require_choice
 from mrcnn.explanation import Explanation
-from mrcnn.learning.batches import Resident
-from mrcnn.learning.devices import choose_device, describe_device
-from mrcnn.learning.inference import accuracy, make_resident, probabilities
-from mrcnn.learning.networks import MRCNN
-from mrcnn.learning.recipe import RECIPES, Recipe
-from mrcnn.learning.selection import saliency_function, select_by
-from mrcnn.learning.training import Trainer
-from mrcnn.learning.weights import read_tensors, write_tensors
+from mrcnn.gradcam import GradCAM
+from mrcnn.inference import accuracy, probabilities, selected
+from mrcnn.networks import MRCNN
+from mrcnn.recipe import RECIPES, Recipe
+from mrcnn.selection import Score, make_score, rank
 from mrcnn.shapes.files import find_shapes, is_collection
 from mrcnn.shapes.read import as_source, describe
 from mrcnn.storage import StrPath, reading
+from mrcnn.training import Trainer
 from mrcnn.voxels.build import GridSettings, report_bad, voxelize_many
 from mrcnn.voxels.grid import Voxels, representation
-
-CPU = torch.device("cpu")
+from mrcnn.weights import read_tensors, write_tensors
 
 
 @dataclass(eq=False, repr=False)
@@ -58,7 +58,8 @@ class Classifier:
             if isinstance(voxels, InputError):
                 errors.append(voxels)
             else:
-                rows.append((describe(source), *self._classify(voxels)[:2]))
+                label, probability, _ = self._classify(voxels)
+                rows.append((describe(source), label, probability))
         report_bad(errors, skip_bad)
         return pd.DataFrame(rows, columns=["path", "label", "probability"])
 
@@ -68,12 +69,18 @@ class Classifier:
         if isinstance(voxels, InputError):
             raise voxels
         label, probability, resident = self._classify(voxels)
-        score = saliency_function(self.network, resident)
-        # As if it had fine blocks, so that a dense grid has zones too.
-        salient = Resident(replace(resident.data, fine=max(2, self.fine)), self.recipe.fraction, CPU)
-        select_by(salient, score, salt=0)
-        saliency = score(resident.grids(slice(2)))[0].numpy().T
-        return Explanation(voxels, label, probability, saliency, resident.refined(0), salient.refined(0))
+        saliency = GradCAM(self.network)(resident.grids(slice(None)))[0]
+        boundary = torch.from_numpy(np.flatnonzero(voxels.boundary))
+        ranking = rank(boundary, self.coarse**3, saliency, torch.from_numpy(resident.data.digests))
+        zones = boundary[ranking[: share_of(np.array(len(boundary)), self.recipe.fraction)]]
+        return Explanation(
+            voxels=voxels,
+            label=label,
+            probability=probability,
+            saliency=saliency.numpy().T,
+            selected=self._as_mask(resident.refined_cells(0)),
+            zones=self._as_mask(zones.numpy()),
+        )
 
     def score(self, data: VoxelDataset, device: str = "auto") -> float:
         """The accuracy on every shape of `data`, in per cent."""
@@ -84,28 +91,46 @@ class Classifier:
             require_choice("a class of the data set", name, self.classes)
         chosen = choose_device(device)
         try:
-            resident = make_resident(data, self.recipe, chosen)
-            scores = probabilities(self.network.to(chosen), resident, self.recipe, self.recipe.views)
+            self.network.to(chosen)
+            resident = selected(data, self.recipe, self._score, chosen)
+            scores = probabilities(self.network, resident, self.recipe, self.recipe.views)
         finally:
             self.network.cpu()
         return accuracy(np.array(self.classes)[scores.argmax(1)], np.array(data.classes)[data.labels])
 
     def save(self, path: StrPath) -> None:
-        fields = {name: value for name, value in vars(self).items() if name != "network"}
-        write_tensors(path, "model", fields | {"recipe": asdict(self.recipe)}, self.network.state_dict())
+        header = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "network"}
+        write_tensors(path, "model", header | {"recipe": asdict(self.recipe)}, self.network.state_dict())
 
     @classmethod
     def from_trainer(cls, trainer: Trainer) -> "Classifier":
         data = trainer.resident.data
         about = {
             "up": "z",
-            "seed": trainer.seed,
+            "seed": trainer.schedule.seed,
             "n_train": len(data),
             "device": describe_device(trainer.device),
             "custom_network": trainer.has_custom_network,
         }
-        grid = data.coarse, data.fine, data.kind, data.points
-        return cls(trainer.network.cpu().eval(), data.classes, *grid, trainer.recipe, trainer.history, about)
+        return cls(
+            network=trainer.network.cpu().eval(),
+            classes=data.classes,
+            coarse=data.coarse,
+            fine=data.fine,
+            kind=data.kind,
+            points=data.points,
+            recipe=trainer.recipe,
+            history=trainer.history,
+            about=about,
+        )
+
+    @cached_property
+    def _score(self) -> Score | None:
+        return make_score(self.recipe.selection, self.network)
+
+    def _as_mask(self, cells: np.ndarray) -> np.ndarray:
+        """Flat indices -> (c, c, c) bool, indexed [x, y, z]."""
+        return np.isin(np.arange(self.coarse**3), cells).reshape((self.coarse,) * 3).T
 
     def _voxelize(self, sources: list[Any], up: str, progress: bool) -> Iterator[Voxels | InputError]:
         settings = GridSettings(self.coarse, self.fine, self.kind == "solid", up, self.points)
@@ -126,7 +151,7 @@ class Classifier:
 
     def _classify(self, voxels: Voxels) -> tuple[str, float, Resident]:
         # Twice, since torch convolves a batch of one by a path that is slower than doing two.
-        resident = make_resident(VoxelDataset.from_voxels([voxels, voxels]), self.recipe, CPU)
+        resident = selected(VoxelDataset.from_voxels([voxels, voxels]), self.recipe, self._score, CPU)
         scores = probabilities(self.network, resident, self.recipe, self.recipe.views)[0]
         return self.classes[scores.argmax()], float(scores.max()), resident
 
@@ -156,9 +181,8 @@ def train(
         require_choice("recipe", recipe, RECIPES)
         recipe = RECIPES[recipe]
     recipe = recipe.with_settings(**settings, epochs=recipe.epochs if epochs is None else epochs)
-    trainer = Trainer(data.split("train"), recipe, seed, choose_device(device), coarse_network=coarse_network)
-    for _ in (bar := tqdm(range(trainer.epochs), "training", unit="epoch", disable=not progress)):
-        trainer.run_epoch()
+    trainer = Trainer(data.split("train"), recipe, seed, choose_device(device), coarse_network)
+    for _ in (bar := tqdm(trainer.epochs(), "training", trainer.schedule.epochs, unit="epoch", disable=not progress)):
         bar.set_postfix(loss=trainer.history[-1]["loss"], refresh=False)
     model = Classifier.from_trainer(trainer)
     if test := data.split("test"):
@@ -168,15 +192,15 @@ def train(
 
 def load(path: StrPath, coarse_network: nn.Module | None = None) -> Classifier:
     """Open a saved model. One trained with a `coarse_network` needs a module of that kind again."""
-    fields, tensors = read_tensors(path, "model")
+    header, tensors = read_tensors(path, "model")
     with reading(path, "model"), torch.random.fork_rng([]):
-        if fields["about"]["custom_network"] and coarse_network is None:
+        if header["about"]["custom_network"] and coarse_network is None:
             raise InputError("was trained with a custom coarse network; pass one as coarse_network")
-        recipe = Recipe(**fields.pop("recipe"))
-        grid = GridSettings(fields["coarse"], fields["fine"])
-        network = MRCNN(grid.coarse, grid.fine, len(fields["classes"]), recipe.architecture, coarse_network)
+        recipe = Recipe(**header.pop("recipe"))
+        grid = GridSettings(header["coarse"], header["fine"])
+        network = MRCNN(grid.coarse, grid.fine, len(header["classes"]), recipe.architecture, coarse_network)
         network.load_state_dict(tensors)
-        return Classifier(network.eval(), recipe=recipe, **fields)
+        return Classifier(network.eval(), recipe=recipe, **header)
 
 
 def pretrained() -> Classifier:

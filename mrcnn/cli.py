@@ -137,14 +137,14 @@ def reproduce(
     epochs: Annotated[int, Option(help="Override the profile's epochs.")] = 0,
     seeds: Annotated[int, Option(help="Override the number of seeds.")] = 0,
     architectures: Annotated[str, Option(help="Override the architectures, as in base-max,wide-avg.")] = "",
-    parts: Annotated[str, Option(help="Override the parts of the study, as in sweep,finals.")] = "",
+    parts: Annotated[str, Option(help="Override the experiments, as in sweep,finals.")] = "",
     resume_from: Annotated[str, Option(help="A results folder whose runs need no repeating.")] = "",
 ) -> None:
     """Run notebooks 01 to 04 and print Table 2."""
-    from mrcnn.paper.reproduce import reproduce
-    from mrcnn.paper.study import Study
+    from mrcnn_study.reproduce import reproduce
+    from mrcnn_study.study import Study
 
-    study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, parts)
+    study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, experiments=parts)
     print(reproduce(study, resume_from=resume_from))
 
 

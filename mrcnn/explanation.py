@@ -23,15 +23,20 @@ class Explanation:
 
     def plot(self) -> "Figure":
         """A still picture of the saliency and of the salient zones, from two sides."""
-        from mrcnn.plots.saliency import plot_explanation
+        from mrcnn.plots.saliency import plot_saliency
 
-        return plot_explanation(self)
+        return plot_saliency(self.voxels, self.saliency.T.ravel(), self.zones.T.ravel(), self._title)
 
     def view(self) -> "PlotlyFigure":
         """A 3D view that can be turned. It shows in JupyterLab, and `.write_html(path)` saves it."""
-        from mrcnn.plots.saliency import view_explanation
+        from mrcnn.plots.saliency import view_saliency
 
-        return view_explanation(self)
+        saliency, zones = self.saliency.T.ravel(), self.zones.T.ravel()
+        return view_saliency(self.voxels, saliency, zones, self._title, self.voxels.origin, self.voxels.pitch)
+
+    @property
+    def _title(self) -> str:
+        return f"{self.label} (probability {self.probability:.2f})"
 
     def _repr_png_(self) -> bytes:
         from mrcnn.plots.style import to_png

@@ -19,7 +19,8 @@
 # η. That number replaces the block's cell in the coarse grid, and an ordinary 3D CNN classifies the
 # result. So the large network only ever sees the coarse grid, yet fine detail reaches it.
 #
-# This notebook follows one batch through both networks, and then trains every run of the study.
+# This notebook writes each step of the method out plainly and checks it against the library. Then it
+# lists the runs of the study, and trains them.
 
 # %% tags=["parameters"]
 profile: str = "quick"  # "quick": built-in synthetic parts; "paper": the full study
@@ -29,7 +30,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty leaves it to the p
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # of sweep, ablation, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
 device: str = "auto"  # or cpu, cuda, cuda:1
 jobs: int = 0  # runs at once; 0 is one for each GPU, or for every four cores
 scheduler: str = ""  # the address of a Dask cluster
@@ -38,116 +39,348 @@ dry_run: bool = False  # only list the runs and estimate their time
 only_finished: bool = False  # train nothing, and write the results of the runs that are done
 
 # %%
+import copy
+import math
+
+import numpy as np
 import torch
+import trimesh
+from IPython.display import display
+from matplotlib.colors import CenteredNorm
+from torch import nn
+from torch.nn import functional as F
 
 import mrcnn
-from mrcnn.paper import sweep
-from mrcnn.paper.exhibits import Exhibits
-from mrcnn.paper.plan import MRCNN_32, REPRESENTATIONS
-from mrcnn.paper.records import to_table
-from mrcnn.paper.results import Results
-from mrcnn.paper.study import Study
+from mrcnn.device import CPU
+from mrcnn.gradcam import GradCAM
+from mrcnn.plots.render import render, show, two_tone
+from mrcnn.plots.style import VERMILION, Picture
+from mrcnn.recipe import RECIPES, Architecture, Recipe
+from mrcnn.training import Trainer
+from mrcnn_study import diagrams, showpieces, sweep
+from mrcnn_study.parameters import check_parameters
+from mrcnn_study.records import best_architectures, to_table
+from mrcnn_study.results import Results
+from mrcnn_study.runs import DENSE_32, MRCNN_32, REPRESENTATIONS, Run, grid
+from mrcnn_study.study import Study
 
-study = Study.from_notebook(globals())
+check_parameters(globals())
+study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, experiments=parts)
 results = Results(study)
-exhibits = Exhibits(results)
-datasets = {grid: results.checked_voxels(grid) for grid in REPRESENTATIONS}
+datasets = {each: results.checked_voxels(each) for each in REPRESENTATIONS}
 study
 
-# %% [markdown]
-# ## One batch, forward and back (Algorithm 1)
-
 # %%
-exhibits.fig4()
+results.write_figure("fig4", diagrams.figure_4(results.examples(8, 4).voxels(1), RECIPES["paper"]))
 
 # %% [markdown]
-# A batch holds the coarse grids, the flat index of each cell to refine, and those cells' blocks. A 4³
-# block is 64 bits, so it travels as one integer.
-
-# %%
-shapes = datasets[MRCNN_32]
-batch, labels = mrcnn.collate([shapes[0], shapes[-1]])
-{name: tuple(tensor.shape) for name, tensor in batch._asdict().items()}
-
-# %% [markdown]
-# Flat faces and straight edges give the same blocks again and again. The fine network's weights are
-# shared, so on a CPU it runs once for each distinct block.
-
-# %%
-print(f"{len(batch.blocks):,} blocks, {len(batch.blocks.unique()):,} distinct")
-
-# %% [markdown]
-# `embed` writes η into the grid. Going back, each η takes the gradient of the cell that it was written
-# to (equation 1), and the fine network sums what all its blocks receive (equation 2). The bias of its
-# last layer shifts every η alike, so its gradient must be the sum over the refined cells.
-
-# %%
-network = mrcnn.MRCNN(coarse=32, fine=4, classes=len(shapes.classes)).double().eval()
-embedded = network.embed(batch)
-embedded.retain_grad()
-torch.nn.functional.cross_entropy(network.coarse(embedded), labels).backward()
-torch.testing.assert_close(network.fine.output.bias.grad[0], embedded.grad.flatten()[batch.cells].sum())
-
-# %% [markdown]
-# ## Which cells to refine (Algorithm 2)
+# ## A tiny example
 #
-# The paper refines 40 % of each shape's boundary cells, and lets the coarse network choose them. After a
-# short pretraining on the coarse grid alone, Grad-CAM scores each place by how much it supports the
-# predicted class. The best cells are refined for one epoch, and then chosen again with the new weights.
-#
-# The predicted class matters. With the true one, the pattern of refined cells would tell the network
-# the answer.
-#
-# ## The sweep
-#
-# Each architecture trains on each representation, on 85 % of the training split. The other 15 % decide
-# which architecture is refitted for Table 2; the test split decides nothing. An ablation swaps Grad-CAM
-# for a random 40 %, and for all cells.
+# Three tilted parts on an 8×4 grid, each a class of its own, and a coarse network small enough to read.
+# The library adds its fine network. Everything is in double precision, so that the checks can be tight.
 
 # %%
-runs = study.plan.first_runs()
-datasets |= {grid: study.voxels(grid) for grid in {run.grid for run in runs} - set(datasets)}
-to_table([run.describe(datasets[run.grid]) for run in runs]).value_counts(
-    ["stage", "recipe", "coarse", "fine", "kind", "selection", "epochs"], sort=False
-).to_frame("runs")
+tilt = trimesh.transformations.euler_matrix(0.3, 0.2, 0.4)
+meshes = [trimesh.Trimesh(*make()) for make in (showpieces.flange, showpieces.plate, showpieces.wedge)]
+grids = [mrcnn.voxelize(mesh.apply_transform(tilt), coarse=8, fine=4) for mesh in meshes]
+tiny = mrcnn.VoxelDataset.from_voxels(grids, ["flange", "plate", "wedge"])
+
+torch.manual_seed(0)
+convolutions = nn.Sequential(nn.Conv3d(1, 4, 3, padding=1), nn.Tanh(), nn.AvgPool3d(2), nn.Conv3d(4, 8, 3, padding=1))
+head = nn.Sequential(nn.Tanh(), nn.Flatten(), nn.Linear(8 * 4**3, 3))
+recipe = Recipe(epochs=10, batch_size=3, learning_rate=0.01, weight_decay=0, label_smoothing=0, rotate="none")
+trainer = Trainer(tiny, recipe, seed=0, device=CPU, coarse_network=nn.Sequential(convolutions, head))
+network = trainer.network.double()
+
+
+def sections(**grids):
+    """The middle layer of each 8³ grid."""
+    figure = Picture(3.3 * len(grids), 2.8)
+    for axes, (title, values) in zip(figure.subplots(1, len(grids)), grids.items(), strict=True):
+        image = axes.imshow(values.detach().view(8, 8, 8)[4], "RdBu_r", norm=CenteredNorm(), origin="lower")
+        axes.set(title=title.replace("_", " "), xticks=[], yticks=[])
+        figure.colorbar(image, shrink=0.8)
+    return figure
+
 
 # %% [markdown]
+# ## The embedding, and its gradient (Algorithm 1)
+#
+# The fine network $f$, with weights $\theta_2$, reads the block $G_f^\phi$ of each selected boundary cell
+# $\phi \in \Phi$. Its answer replaces that cell's value, and the other cells keep theirs:
+#
+# $$G'_c(\phi) = \eta_\phi = f(G_f^\phi, \theta_2).$$
+
+
+# %%
+def fine_cnn(fine, block):
+    """A convolution, max pooling and two dense layers: 4³ bits -> η."""
+    bits = torch.tensor(block, dtype=torch.float64).view(1, 4, 4, 4)
+    pooled = F.max_pool3d(fine.convolution(bits).relu(), 2)
+    return fine.output(fine.hidden(pooled.flatten()).relu())[0]
+
+
+def embed(network, voxels, cells):
+    embedded = torch.tensor(voxels.coarse_grid, dtype=torch.float64)
+    for cell, block in zip(cells, voxels.fine_blocks[voxels.prefix_sum[cells]], strict=True):
+        embedded[cell] = fine_cnn(network.fine, block)
+    return embedded.view(1, 1, 8, 8, 8)
+
+
+# %% [markdown]
+# Going back, each η takes the gradient of the cell that it was written to. One fine network serves all
+# cells, so it sums what they receive. These are the paper's equations 1 and 2:
+#
+# $$\frac{\partial L}{\partial \eta_\phi} = \frac{\partial L}{\partial G'_c}(\phi), \qquad
+# \frac{\partial L}{\partial \theta_2} = \sum_{\phi \in \Phi}
+# \frac{\partial L}{\partial \eta_\phi} \frac{\partial \eta_\phi}{\partial \theta_2}.$$
+
+
+# %%
+def gradients_by_hand(network, voxels, cells, label):
+    """The loss's gradient at the embedded grid, and at the fine network's convolution."""
+    embedded = embed(network, voxels, cells).detach().requires_grad_()  # cut off from the fine network
+    (at_grid,) = torch.autograd.grad(F.cross_entropy(network.coarse(embedded), label), embedded)
+    at_weights = 0
+    for cell, block in zip(cells, voxels.fine_blocks[voxels.prefix_sum[cells]], strict=True):
+        (of_eta,) = torch.autograd.grad(fine_cnn(network.fine, block), network.fine.convolution.weight)
+        at_weights += at_grid.flatten()[cell] * of_eta  # equations 1 and 2
+    return at_grid, at_weights
+
+
+# %% [markdown]
+# The library embeds a whole batch at once. A 4³ block travels as one 64-bit integer, the fine network
+# runs once for each distinct block, and autograd does the rest. The numbers are the same.
+
+# %%
+voxels, boundary = grids[0], np.flatnonzero(grids[0].boundary)
+batch, label = mrcnn.collate([tiny[0]])
+embedded = embed(network, voxels, boundary)
+torch.testing.assert_close(network.embed(batch), embedded)
+
+at_grid, at_weights = gradients_by_hand(network, voxels, boundary, label)
+(expected,) = torch.autograd.grad(F.cross_entropy(network(batch), label), network.fine.convolution.weight)
+torch.testing.assert_close(at_weights, expected, rtol=1e-7, atol=1e-12)
+sections(coarse_grid=batch.grid.double(), change_made_by_η=embedded - batch.grid, gradient_of_the_loss=at_grid)
+
+# %% [markdown]
+# ## Grad-CAM
+#
+# Let $A^k$ be the channels of the last convolution, with $Z$ places each, and $y$ the score of a class.
+# Grad-CAM weighs each channel by its mean gradient, and interpolates the sum to the coarse grid:
+#
+# $$\alpha_k = \frac{1}{Z} \sum_{\text{places}} \frac{\partial y}{\partial A^k}, \qquad
+# \gamma = \sum_k \alpha_k A^k.$$
+#
+# We take the *predicted* class: with the true one, the pattern of refined cells would tell the network
+# the answer. We also leave out the usual final ReLU, since we only rank cells, and its zeros would tie.
+
+
+# %%
+def gradcam(network, voxels):
+    convolutions, head = network.coarse
+    features = convolutions(embed(network, voxels, cells=[]))  # (1, channels, 4, 4, 4)
+    (gradient,) = torch.autograd.grad(head(features).max(), features)
+    alpha = gradient.mean(dim=(2, 3, 4), keepdim=True)
+    gamma = (alpha * features).sum(dim=1, keepdim=True)
+    return F.interpolate(gamma, size=8, mode="trilinear").flatten().detach()
+
+
+def salient_zones(network, voxels, fraction=0.4):
+    boundary = np.flatnonzero(voxels.boundary)
+    best_first = gradcam(network, voxels)[boundary].argsort(descending=True)
+    return boundary[best_first[: math.ceil(fraction * len(boundary))]]
+
+
+# %%
+gamma = gradcam(network, voxels)
+torch.testing.assert_close(GradCAM(network)(batch.grid).flatten(), gamma, rtol=1e-5, atol=1e-8)
+zones = torch.zeros(8**3).index_fill(0, torch.tensor(salient_zones(network, voxels)), 1)
+sections(boundary_cells=torch.tensor(voxels.boundary).double(), γ=gamma, salient_zones=zones)
+
+# %% [markdown]
+# ## The feedback loop (Algorithm 2)
+#
+# The coarse network first trains alone. From then on, each epoch $t$ refines the 40 % of the boundary
+# $\Phi$ that the weights of the epoch before find most salient, and updates both networks:
+#
+# $$\Phi_t = \operatorname{top}_{40\,\%} \{ \gamma(\phi; \theta_1) : \phi \in \Phi \}, \qquad
+# (\theta_1, \theta_2) \leftarrow \text{step}\big(\nabla L(y_\text{true}, F(G'_c(\Phi_t), \theta_1))\big).$$
+
+
+# %%
+def feedback(network, data, learning_rates, pretraining_epochs):
+    """Here an epoch is one step on all shapes. Returns the cells that each epoch refined."""
+    optimizer, chosen = torch.optim.Adam(network.parameters()), []
+    for epoch, rate in enumerate(learning_rates):  # line 2
+        is_pretraining = epoch < pretraining_epochs  # line 1
+        chosen.append([[] if is_pretraining else salient_zones(network, voxels) for voxels, _ in data])  # line 3
+        embedded = [embed(network, data.voxels(i), cells) for i, cells in enumerate(chosen[-1])]
+        scores = network.coarse(torch.cat(embedded))  # line 4
+        F.cross_entropy(scores, torch.tensor(data.labels)).backward()  # lines 5 and 6
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()
+        optimizer.zero_grad()
+    return chosen
+
+
+# %% [markdown]
+# From the same start, this loop and the library's `Trainer.epochs` end on the same weights.
+
+# %%
+plain = copy.deepcopy(network)
+chosen = feedback(plain, tiny, [trainer.schedule.rate(epoch, 0) for epoch in range(10)], pretraining_epochs=1)
+for _ in trainer.epochs():
+    pass
+torch.testing.assert_close(plain.state_dict(), network.state_dict(), rtol=0, atol=1e-5)
+
+figure = Picture(9, 2.6, "The refined cells of the flange (orange)")
+for axes, epoch in zip(figure.subplots(1, 4), (1, 2, 4, 10), strict=True):
+    refined = np.isin(np.arange(8**3), chosen[epoch - 1][0])
+    show(axes, render(voxels, two_tone(refined, VERMILION), "coarse"), f"epoch {epoch}")
+figure
+
+# %% [markdown]
+# The first epoch refines nothing. After it the zones move as the network learns.
+#
+# ## The runs of the study
+#
+# The `paper` recipe is the method as published. Beside it stands a search for a better one, whose
+# candidates are scored on validation data only. Its winner for each data set is that set's `best` recipe.
+
+# %% tags=["plan"]
+START = Recipe(selection="all", epochs=40, mirror=True, crop=True, scale=0.25, rotate="none", views=12)
+DEEP = Architecture((32, 64, 128, 192), convolutions=2, hidden=256, fine_width=32, channels=4)
+# FeatureNet's parts fill the grid, so they are turned, and not scaled or shifted.
+CUBES = START.with_settings(epochs=12, batch_size=128, rotate="quarter", scale=0, shift=0)
+
+
+def candidate(start=START, *, dataset="modelnet10", solid=False, seeds=2, **changes):
+    return {"dataset": dataset, "solid": solid, "seeds": seeds, "recipe": start.with_settings(**changes)}
+
+
+CANDIDATES = {
+    "surface": candidate(),
+    "solid": candidate(solid=True),
+    "no-scaling": candidate(scale=0),
+    "no-cropping": candidate(crop=False),
+    "erasing": candidate(erase=0.5),
+    "four-channels": candidate(architecture=Architecture(channels=4)),
+    "sgd": candidate(optimizer="sgd"),
+    "unbalanced": candidate(balance=False),
+    "longer": candidate(seeds=1, epochs=100),
+    "deep": candidate(seeds=1, architecture=DEEP),
+    "deep-long": candidate(seeds=1, architecture=DEEP, balance=False, erase=0.5, epochs=80),
+    "paper-wider-shift": candidate(
+        RECIPES["paper"], solid=True, seeds=3, architecture="wide-avg", balance=False, crop=True, shift=1 / 8, epochs=40
+    ),
+    "features-base": candidate(CUBES, dataset="featurenet", solid=True, seeds=1),
+    "features-deep": candidate(CUBES, dataset="featurenet", solid=True, seeds=1, architecture=DEEP),
+    "features-upright": candidate(CUBES, dataset="featurenet", solid=True, seeds=1, architecture=DEEP, rotate="none"),
+}
+WINNERS = {"modelnet10": "deep-long", "modelnet40": "deep-long", "featurenet": "features-upright"}
+SHIPPED = candidate(balance=False, epochs=60, views=1)  # mrcnn.pretrained(): small, and one view
+
+# %% [markdown]
+# The **sweep** trains each architecture on each representation, on 85 % of the training split. The
+# other 15 % decide which architecture the **finals** refit for Table 2; the test split decides nothing.
+# The **ablation** swaps Grad-CAM for a random 40 %, and for all cells. The **controls** are VoxNet's
+# layers, point clouds, and the recipe of the pretrained model.
+
+
+# %% tags=["plan"]
+def paper_run(settings, stage, architecture, seed, selection="gradcam"):
+    recipe = study.recipe.with_settings(architecture=architecture, selection=selection)
+    # Fig. 7 and the deletion test look inside the first 32×4 runs.
+    is_first = seed == 0 and architecture == study.chosen_architectures[0]
+    probed = is_first and settings == MRCNN_32 and stage == "sweep" and selection != "all"
+    return Run(study.name, settings, stage, "paper", architecture, recipe, seed, probed)
+
+
+def candidate_run(candidate, stage, recipe_name, name, seed, fine=4):
+    recipe = candidate["recipe"].with_settings(epochs=study.epochs or candidate["recipe"].epochs)
+    return Run(study.name, grid(32, fine, candidate["solid"]), stage, recipe_name, name, recipe, seed)
+
+
+def runs_of(seed):
+    """Each run that depends on no other, with its experiment."""
+    for architecture in study.chosen_architectures:
+        for settings in REPRESENTATIONS:
+            yield "sweep", paper_run(settings, "sweep", architecture, seed)
+        for selection in ("random", "all"):
+            yield "ablation", paper_run(MRCNN_32, "sweep", architecture, seed, selection)
+    yield "controls", paper_run(DENSE_32, "final", "voxnet", seed)
+    yield "controls", paper_run(grid(8, 4, points=10_000), "sweep", "base-max", seed)
+    yield "controls", candidate_run(SHIPPED, "final", "shipped", "base-max", seed)
+    best = WINNERS.get(study.name, "no-cropping")
+    for fine in (4, 1):  # the dense baseline gets the same recipe
+        yield "best", candidate_run(CANDIDATES[best], "final", "best", best, seed, fine)
+    for name, each in CANDIDATES.items():
+        if each["dataset"] == study.name and seed < each["seeds"]:
+            yield "search", candidate_run(each, "search", "candidate", name, seed)
+
+
+def finals(winners):
+    """`winners` names an architecture for each (coarse, fine)."""
+    return [
+        paper_run(settings, "final", winners[settings.coarse, settings.fine], seed)
+        for settings in REPRESENTATIONS
+        for seed in study.chosen_seeds
+        if "finals" in study.chosen_experiments and (settings.coarse, settings.fine) in winners
+    ]
+
+
+# Seed by seed, so that a sweep that is stopped early is still a balanced one.
+runs = [
+    run for seed in study.chosen_seeds for experiment, run in runs_of(seed) if experiment in study.chosen_experiments
+]
+
+# %%
+datasets |= {each: study.voxels(each) for each in {run.grid for run in runs} - set(datasets)}
+planned = to_table([run.blank_record(datasets[run.grid]) for run in runs])
+planned.value_counts(["stage", "recipe", "coarse", "fine", "kind", "selection", "epochs"], sort=False).to_frame("runs")
+
+# %% [markdown]
+# ## Training them
+#
 # A finished run is one small file under `build/`, and an unfinished one keeps its last epoch. So the
 # next cell can be stopped at any moment, and carries on when it is run again.
 
 # %% tags=["nbval-ignore-output"]
-options = {"folder": study.cache / "runs", "resume_from": study.earlier_results(resume_from)}
+options = {"folder": study.cache / "runs", "resume_from": study.earlier_results(resume_from), "device": device}
+records = []
 if dry_run:
-    pending = sweep.dry_run(study.plan.all_runs(), datasets, device=device, **options)
+    stand_ins = {(each.coarse, each.fine): study.chosen_architectures[0] for each in REPRESENTATIONS}
+    pending = sweep.dry_run(runs + finals(stand_ins), datasets, **options)
     print(pending.to_string(index=False))
     print(f"{len(pending)} runs, about {pending.estimated_seconds.sum() / 60:.0f} minutes one after another")
 else:
-    options |= {"device": device, "jobs": jobs, "scheduler": scheduler, "only_finished": only_finished}
-    records = sweep.run_sweep(runs, datasets, **options)
-    records += sweep.run_sweep(study.plan.final_runs(records), datasets, **options)
+    options |= {"jobs": jobs, "scheduler": scheduler, "only_finished": only_finished}
+    records += sweep.run_sweep(runs, datasets, **options)
+    records += sweep.run_sweep(finals(best_architectures(to_table(records))), datasets, **options)
     results.write_runs(records)
 
 # %% [markdown]
-# ## What came out
-#
 # Trained numbers differ a little from one processor to the next, so the checks here are ranges. A run
 # that diverged or ran out of memory would show its cause under `status`.
 
 # %% tags=["nbval-ignore-output"]
-table = to_table([] if dry_run else records)
+table = to_table(records)
 table[["architecture", "coarse", "fine", "selection", "seed", "val_accuracy", "test_accuracy", "status"]].round(1)
 
 # %%
-if study == Study(output_dir=output_dir) and not (dry_run or only_finished):  # the quick profile as it comes
+if study.is_quick and not (study.is_trial or dry_run or only_finished):
     assert (table.status == "ok").all()
     assert table.test_accuracy.between(30, 100).all()  # chance is 17
     assert table.query("coarse == 32").test_accuracy.between(75, 100).all()
 
 # %% [markdown]
-# With the trained weights, the feedback loop picks these cells on a test shape.
+# With the trained weights, the feedback loop picks these cells on a test shape (Fig. 5).
 
 # %%
-None if dry_run or "sweep" not in study.plan.parts else exhibits.fig5()
+for record in records:
+    if record.embeddings and record.selection == "gradcam":
+        display(results.write_figure("fig5", diagrams.figure_5(results.examples(32, 4), record)))
 
 # %% [markdown]
 # Next, [notebook 03](03_memory_profile.ipynb) measures what training costs in memory.

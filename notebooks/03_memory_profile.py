@@ -27,34 +27,50 @@ output_dir: str = ""  # where results/ and figures/ go; empty leaves it to the p
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # of sweep, ablation, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
 device: str = "auto"  # or cpu, cuda, cuda:1
 batch_size: int = 0  # 0 is the profile's: 16 for quick, 64 for paper
 limit_gb: float = 0  # extrapolate what needs more; 0 is 1 GB for quick, and what is free for paper
 
 # %%
-from mrcnn.paper.exhibits import Exhibits
-from mrcnn.paper.memory import profile_memory, sample_at_each_resolution
-from mrcnn.paper.results import Results
-from mrcnn.paper.study import Study
-from mrcnn.voxels.grid import representation
+from contextlib import suppress
 
-study = Study.from_notebook(globals())
+import pandas as pd
+import psutil
+import torch
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+import mrcnn
+from mrcnn.device import choose_device, describe_device
+from mrcnn.shapes.read import read_shape
+from mrcnn.voxels.grid import representation
+from mrcnn_study.measuring import sample_files, spread, training_peak
+from mrcnn_study.parameters import check_parameters
+from mrcnn_study.provenance import current_commit
+from mrcnn_study.results import Results
+from mrcnn_study.study import Study
+
+check_parameters(globals())
+study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, experiments=parts)
 results = Results(study)
-shapes = int(results.counts.train.sum())
+training_shapes = int(results.counts.train.sum())
 study
 
 # %% [markdown]
 # ## The representations
 #
 # To the four of the sweep we add 64×4, which reaches 256³, and dense 128³, which the paper could only
-# estimate. A few batches of shapes are enough, since a step's memory does not depend on how many others
-# there are.
+# estimate. Two batches of shapes are enough, since a step's memory does not depend on how many others
+# there are. Nor does it depend on their labels, which simply take turns.
 
 # %%
-recipe = study.plan.recipe
-recipe = recipe.with_settings(batch_size=batch_size or recipe.batch_size or 64)
-samples = sample_at_each_resolution(study.source, 2 * recipe.batch_size)
+recipe = study.recipe.with_settings(batch_size=batch_size or study.recipe.batch_size or 64)
+shapes = [read_shape(file, "auto") for file in sample_files(study.source, 2 * recipe.batch_size)]
+labels = [str(i % 10) for i in range(len(shapes))]
+samples = [
+    mrcnn.VoxelDataset.from_voxels([mrcnn.voxelize(shape, coarse, fine) for shape in shapes], labels)
+    for coarse, fine in ((8, 1), (8, 4), (32, 1), (32, 4), (64, 4), (128, 1))
+]
 samples
 
 # %% [markdown]
@@ -65,29 +81,70 @@ samples
 # is the CUDA allocator's peak. On a CPU it is the peak of torch's own allocations, which is not GPU
 # memory and is never labelled so.
 #
-# A large grid is first tried at batches of 2 and 4. If the line through those two says that the full
-# batch will not fit, that estimate stands in for it.
+# A large grid is first tried at batches of 2 and 4. Memory $m$ is linear in the batch size $B$, so
+#
+# $$m(B) \approx m(4) + (B - 4) \, \frac{m(4) - m(2)}{2}.$$
+#
+# If that says that the full batch will not fit, the estimate stands in for it, and is marked.
+
+# %% tags=["measuring"]
+SURELY_FITS_CELLS = 2**22  # coarse cells in a batch
+processor = choose_device(device)
+
+
+def measure(sample, batch_size):
+    """The peak of an epoch of two batches, and the resident bytes of one shape."""
+    sample = sample.subset(spread(len(sample), 2 * batch_size))
+    with ProcessPoolExecutor(1) as pool:
+        job = pool.submit(training_peak, sample, recipe.with_settings(batch_size=batch_size), processor)
+        peak, resident = job.result()
+    return peak, resident / len(sample)
+
+
+def extrapolate(sample, batch_size):
+    (at_2, _), (at_4, resident) = measure(sample, 2), measure(sample, 4)
+    return round(at_4 + (batch_size - 4) * (at_4 - at_2) / 2), resident
+
+
+def measure_or_extrapolate(sample, batch_size, limit):
+    how = "CUDA allocator peak" if processor.type == "cuda" else "torch CPU allocations"
+    estimate = extrapolate(sample, batch_size) if batch_size * sample.coarse**3 > SURELY_FITS_CELLS else None
+    if estimate is None or estimate[0] <= limit:
+        with suppress(BrokenProcessPool, MemoryError, torch.OutOfMemoryError):
+            return *measure(sample, batch_size), how
+    return *(estimate or extrapolate(sample, batch_size)), f"{how}, extrapolated from batches of 2 and 4"
+
 
 # %% tags=["nbval-ignore-output"]
-memory = profile_memory(samples, recipe, shapes, device, limit_gb or (1 if study.is_quick else 0))
-results.write_table("memory", memory)
-memory.index = list(map(representation, memory.coarse, memory.fine))
-(memory[["peak_bytes", "resident_bytes"]] / 2**20).round(1).set_axis(
-    ["step (MiB)", "resident training split (MiB)"], axis=1
-).join(memory.how)
-
-# %%
-Exhibits(results).fig6b()
+free = torch.cuda.mem_get_info(processor)[0] if processor.type == "cuda" else psutil.virtual_memory().available
+limit = min(0.6 * free, 1e9 * (limit_gb or (1 if study.is_quick else float("inf"))))
+size, rows = min(recipe.batch_size, len(shapes)), {}
+for sample in samples:
+    peak, resident, how = measure_or_extrapolate(sample, size, limit)
+    rows[representation(sample.coarse, sample.fine)] = {
+        "coarse": sample.coarse,
+        "fine": sample.fine,
+        "batch_size": size,
+        "peak_bytes": peak,
+        "resident_bytes": round(resident * training_shapes),
+        "device": describe_device(processor),
+        "how": how,
+    }
+memory = pd.DataFrame.from_dict(rows, orient="index")
+results.write_table("memory", memory.assign(sample_shapes=len(shapes), seed=0, commit=current_commit()))
+mebibytes = {"step (MiB)": memory.peak_bytes / 2**20, "resident training split (MiB)": memory.resident_bytes / 2**20}
+pd.DataFrame(mebibytes).round(1).join(memory.how)
 
 # %% [markdown]
 # 32×4 and dense 128³ describe a shape equally finely, yet one costs little more than dense 32³ and the
 # other tens of times as much.
 
 # %%
-peak = memory.peak_bytes
-if study == Study(output_dir=output_dir) and not batch_size:  # the quick profile as it comes
+if study.is_quick and not (study.is_trial or batch_size):
+    peak = memory.peak_bytes
     assert 0.9 < peak["32×4"] / peak["dense 32³"] < 1.6
     assert peak["dense 128³"] > 10 * peak["32×4"]
 
 # %% [markdown]
-# Next, [notebook 04](04_tables_and_figures.ipynb) turns the results into the paper's tables and figures.
+# Next, [notebook 04](04_tables_and_figures.ipynb) draws this as Fig. 6b, with the paper's other tables and
+# figures.

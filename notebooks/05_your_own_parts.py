@@ -34,12 +34,12 @@ output_dir: str = "build/own-parts"  # the model goes here
 import pandas as pd
 
 import mrcnn
-from mrcnn.paper.parameters import read_parameters, resolve
 from mrcnn.shapes.files import find_shapes
+from mrcnn_study.parameters import check_parameters, resolve
 
-read_parameters(globals())
+check_parameters(globals())
 output = resolve(output_dir)
-folder = resolve(data) if data else mrcnn.write_parts(output / "synthetic-parts", train=20, test=0)
+folder = resolve(data) if data else mrcnn.write_parts(output / "synthetic-parts", train=16, test=4)
 
 # %% [markdown]
 # ## Voxelize

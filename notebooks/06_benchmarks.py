@@ -30,54 +30,341 @@ device: str = "auto"  # of the training benchmarks
 tasks: str = "voxelize,train"
 
 # %%
-import pandas as pd
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 
-from mrcnn.benchmarks import suite
-from mrcnn.benchmarks.targets import targets_table
-from mrcnn.paper.results import Results
-from mrcnn.paper.study import Study
+import numpy as np
+import pandas as pd
+import torch
+import trimesh
+from joblib import cpu_count
+from numba import cuda
+from torch.nn import functional as F
+
+import mrcnn
+from mrcnn.device import CPU, choose_device, describe_device, mixed_precision
+from mrcnn.errors import require_choice
+from mrcnn.recipe import RECIPES
+from mrcnn.shapes.files import find_shapes
+from mrcnn.shapes.read import Shape, read_shape
+from mrcnn.voxels.build import GridSettings, voxelize_many
+from mrcnn.voxels.lattice import place
+from mrcnn_study.measuring import peak_bytes, sample_files, seconds, spread, training_peak
+from mrcnn_study.parameters import check_parameters, resolve
+from mrcnn_study.provenance import current_commit
+from mrcnn_study.results import Results
+from mrcnn_study.runs import MRCNN_32
+from mrcnn_study.study import Study, split
 
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
-study = Study.from_notebook(globals())
-chosen = suite.parse_tasks(tasks)
+check_parameters(globals())
+for task in split(tasks):
+    require_choice("a task", task, ("voxelize", "train"))
+study = Study(profile, data, output_dir=output_dir)
 study
 
 # %% [markdown]
-# ## Voxelizing
-#
-# One thread, from a mesh in memory to the finished structure, on the same grid for each tool. Then the
-# same from files, from a new process, and for the whole data set on all cores. With numba-cuda and a
-# GPU, the CUDA kernels are timed too, and their transfers apart from them.
+# Every measurement becomes a row, with the data and the hardware that it was made on.
 
-# %% tags=["nbval-ignore-output"]
-voxelizing = suite.measure_voxelizing(study, featurenet) if "voxelize" in chosen else suite.table([])
-voxelizing[["task", "tool", "value", "unit"]]
+# %%
+rows = []
 
-# %% [markdown]
-# ## Training
-#
-# Whole epochs through `mrcnn.train`, with the default architecture. The dense baselines run the same
-# code, and so get every optimization that MRCNN gets. O-CNN is given its octrees ready-made.
 
-# %% tags=["nbval-ignore-output"]
-training = suite.measure_training(study, device) if "train" in chosen else suite.table([])
-training[["task", "tool", "value", "unit"]]
+def note(task, tool, value, unit, about, on=CPU):
+    hardware = describe_device(on) + ("" if on.type == "cuda" else f", {cpu_count()} cores")
+    rows.append((task, tool, float(f"{value:.4g}"), unit, hardware, about, current_commit()))
+
+
+def noted(start=0):
+    return pd.DataFrame(rows[start:], columns=["task", "tool", "value", "unit", "hardware", "data", "commit"])
+
 
 # %% [markdown]
+# ## Voxelizing, beside Open3D and trimesh
+#
+# Each tool gets the same mesh and the same grid. First we check that Open3D does the same job. The mesh
+# is tilted for that, since Open3D leaves a face on a grid plane to rounding, where we have a rule.
+
+# %% tags=["open3d"]
+has_open3d = find_spec("open3d") is not None
+if has_open3d:
+    import open3d
+
+
+def to_open3d(shape):
+    vectors = open3d.utility
+    mesh = open3d.geometry.TriangleMesh(vectors.Vector3dVector(shape.vertices), vectors.Vector3iVector(shape.faces))
+    return mesh.remove_unreferenced_vertices()  # or they would stretch its grid
+
+
+def open3d_surface(mesh, size):
+    """Open3D's surface voxels on our grid."""
+    low, high = mesh.get_min_bound(), mesh.get_max_bound()
+    centre, side = (low + high) / 2, (high - low).max()
+    grid = open3d.geometry.VoxelGrid
+    return grid.create_from_triangle_mesh_within_bounds(mesh, side / size, centre - side / 2, centre + side / 2)
+
+
+def differing_cells(shape, size):
+    """Cells that only one of us and Open3D sets, in per cent of ours."""
+    shape = Shape(shape.vertices @ trimesh.transformations.euler_matrix(0.1, 0.2, 0.3)[:3, :3], shape.faces)
+    ours, theirs = mrcnn.voxelize(shape, size, 1, solid=False).to_dense(), np.zeros((size,) * 3, bool)
+    cells = np.array([voxel.grid_index for voxel in open3d_surface(to_open3d(shape), size).get_voxels()])
+    theirs[tuple(cells.clip(0, size - 1).T)] = True  # it puts the farthest vertex just outside
+    return 100 * (ours != theirs).sum() / ours.sum()
+
+
+def agreement(name, shapes):
+    shares = [differing_cells(shape, 128) for shape in shapes]
+    for measure, value in {"median": np.median(shares), "mean": np.mean(shares), "most": max(shares)}.items():
+        note(f"{name} at 128³: cells that differ, {measure}", "Open3D", value, "%", f"{len(shapes)} meshes")
+
+
+# %% [markdown]
+# Then the time on one thread, from a mesh in memory to the finished structure. trimesh takes seconds a
+# mesh, so it gets a short sample of its own.
+
+
+# %%
+def in_memory(name, shapes, sizes, budget):
+    """All tools stop at the mesh where `budget` seconds run out."""
+    for shape in shapes:  # loads the kernels, some of which only a few meshes need
+        mrcnn.voxelize(shape, 8, 4)
+    for size in sizes:
+        times = {}
+        for shape in shapes:
+            tools = {
+                "mrcnn": partial(mrcnn.voxelize, shape, size // 4, 4, solid=False),
+                "mrcnn, solid": partial(mrcnn.voxelize, shape, size // 4, 4),
+            }
+            if has_open3d:
+                tools["Open3D"] = partial(open3d_surface, to_open3d(shape), size)
+            for tool, work in tools.items():
+                times.setdefault(tool, []).append(seconds(work))
+            if sum(map(sum, times.values())) > budget:
+                break
+        for tool, values in times.items():
+            note(f"{name} to {size}³", tool, 1000 * np.mean(values), "ms", f"{len(values)} meshes")
+
+
+def beside_trimesh(name, shapes, size):
+    meshes = [trimesh.Trimesh(*shape) for shape in shapes]
+    tools = {
+        "mrcnn": lambda mesh: mrcnn.voxelize(mesh, size // 4, 4, solid=False),
+        "trimesh": lambda mesh: mesh.voxelized(mesh.extents.max() / size, max_iter=20),
+    }
+    for tool, work in tools.items():
+        mean = np.mean([seconds(partial(work, mesh)) for mesh in meshes])
+        note(f"{name} to {size}³, short sample", tool, 1000 * mean, "ms", f"{len(meshes)} meshes")
+
+
+# %% [markdown]
+# The same from files, from a new process, and for the whole data set on all cores.
+
+
+# %%
+def in_new_process(task, statement, about):
+    """Wall time with Python's start and the imports, and peak resident memory (from Linux's /proc)."""
+    program = f"import mrcnn; {statement}; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    started = time.perf_counter()
+    kibibytes = int(subprocess.check_output([sys.executable, "-c", program]))
+    note(task, "mrcnn", time.perf_counter() - started, "s", about)
+    note(f"{task}, peak RAM", "mrcnn", kibibytes * 1024 / 1e6, "MB", about)
+
+
+def from_files(name, files):
+    tools = {"mrcnn": partial(mrcnn.voxelize, solid=False)}
+    if has_open3d:
+        tools["Open3D"] = lambda path: open3d_surface(open3d.io.read_triangle_mesh(str(path)), 128)
+    with tempfile.TemporaryDirectory() as scratch:  # the files may be in a zip
+        paths = [Path(scratch, f"{i}.{file.format}") for i, file in enumerate(files)]
+        for path, file in zip(paths, files, strict=True):
+            path.write_bytes(file.read())
+        for tool, work in tools.items():
+            work(paths[0])
+            mean = np.mean([seconds(partial(work, path)) for path in paths])
+            note(f"{name} files to 128³", tool, 1000 * mean, "ms", f"{len(paths)} files")
+        first = repr(str(paths[0]))
+        in_new_process(f"{name}: first voxelization in a new process", f"mrcnn.voxelize({first})", "1 file")
+        in_new_process(f"{name}: 256×4 solid in a new process", f"mrcnn.voxelize({first}, 256, 4)", "1 file")
+
+
+def whole_data_set(name, root):
+    with tempfile.TemporaryDirectory() as cache:
+        program = f"mrcnn.VoxelDataset.from_folder({str(root)!r}, cache={cache!r}, progress=False)"
+        about = f"{len(find_shapes(root)):,} files"
+        in_new_process(f"{name}: all files to a stored 32×4 data set", program, about)
+        size = sum(file.stat().st_size for file in Path(cache).iterdir())
+        note(f"{name}: stored 32×4 data set", "mrcnn", size / 1e6, "MB", about)
+        in_new_process(f"{name}: reopening it in a new process", program, about)
+
+
+# %% [markdown]
+# With numba-cuda and a GPU, the CUDA kernels are timed too, and their transfers apart from them.
+
+
+# %%
+def torus(triangles, seed=0):
+    """A closed, tilted mesh of about so many triangles."""
+    sections = round((triangles / 2) ** 0.5)
+    mesh = trimesh.creation.torus(1, 0.4, sections, sections, process=False)
+    return read_shape(mesh.apply_transform(trimesh.transformations.euler_matrix(seed + 0.4, 0.3, seed)))
+
+
+def on_cuda(meshes=64, triangles=70_000):
+    from mrcnn.voxels.cuda import join, launch
+
+    shapes, settings = [torus(triangles, seed) for seed in range(meshes)], GridSettings(32, 4, solid=False)
+    placed = [place(shape, 128) for shape in shapes]
+    joined = join(placed)
+    kernels = partial(launch, *map(cuda.to_device, joined), meshes, 128, placed[0].shift)
+    stages = {
+        "CUDA kernels": kernels,
+        "CUDA upload": lambda: [cuda.to_device(array) for array in joined],
+        "CUDA download": kernels().copy_to_host,
+        "CUDA, meshes to Voxels": lambda: list(voxelize_many(shapes, settings, "cuda", progress=False)),
+        "all CPU cores, meshes to Voxels": lambda: list(voxelize_many(shapes, settings, "cpu", progress=False)),
+    }
+    for tool, work in stages.items():
+        median = np.median([seconds(lambda work=work: (work(), cuda.synchronize())) for _ in range(7)])
+        task = f"{triangles:,} triangles to 128³, batched"
+        note(task, tool, 1000 * median / meshes, "ms", f"{meshes} tilted tori", torch.device("cuda"))
+
+
+# %% tags=["nbval-ignore-output"]
+if "voxelize" in split(tasks):
+    count, sizes, budget = (10, (32, 128), 1) if study.is_quick else (100, (32, 128, 256, 1024), 20)
+    sources = {study.title: study.source} | ({"FeatureNet": resolve(featurenet)} if featurenet else {})
+    for name, source in sources.items():
+        files = sample_files(source, count)
+        shapes = [read_shape(file) for file in files]
+        in_memory(name, shapes, sizes, budget)
+        beside_trimesh(name, shapes[:3], 32 if study.is_quick else 128)
+        from_files(name, files)
+        if has_open3d:
+            agreement(name, shapes)
+    in_memory("12-triangle box", [read_shape(trimesh.creation.box((1, 0.7, 0.4)))], sizes, budget)
+    if not study.is_quick:
+        in_memory("2 million triangles", [torus(2_000_000)], sizes, budget)
+    whole_data_set(study.title, study.source)
+    if cuda.is_available():
+        on_cuda()
+noted()[["task", "tool", "value", "unit"]]
+
+# %% [markdown]
+# ## Training, beside dense grids and O-CNN
+#
+# Whole epochs through `mrcnn.train`. The dense baselines run the same code, and so get every
+# optimization that MRCNN gets.
+
+# %%
+processor = choose_device(device)
+on_gpu, MIB = processor.type == "cuda", 2**20
+
+
+def training_sample(coarse, fine, count, solid=True):
+    """So many training shapes, evenly over the classes."""
+    everything, files = study.voxels(MRCNN_32).split("train"), find_shapes(study.source)
+    chosen = everything.subset(spread(len(everything), count))
+    grids = [mrcnn.voxelize(files[name], coarse, fine, solid) for name in chosen.names]
+    return mrcnn.VoxelDataset.from_voxels(grids, [chosen.classes[label] for label in chosen.labels])
+
+
+def epochs(tool, sample, selection="random", batch_size=64):
+    """The median epoch after the first, which holds the warm-up and Grad-CAM's pretraining."""
+    recipe = RECIPES["paper"].with_settings(selection=selection, mirror=False, batch_size=min(batch_size, len(sample)))
+    model = mrcnn.train(sample, 6 if on_gpu else 2, recipe=recipe, device=str(processor), progress=False)
+    median = np.median([row["seconds"] for row in model.history[1:]])
+    peak, resident = training_peak(sample, recipe, processor)
+    about = f"{len(sample):,} shapes, batch {recipe.batch_size}"
+    note("training", tool, len(sample) / median, "shapes/s", about, processor)
+    note("training, peak memory", tool, peak / MIB, "MiB", about, processor)
+    note("training, resident data", tool, resident / MIB, "MiB", about, processor)
+
+
+# %% [markdown]
+# O-CNN is `ocnn`'s LeNet. It is given ready-made octrees of the same surface cells, and we report the
+# fastest of its settings.
+
+
+# %%
+def octree_batches(ocnn, surfaces, batch_size):
+    for start in range(0, len(surfaces) - batch_size + 1, batch_size):
+        octrees = []
+        for i in range(start, start + batch_size):
+            cells = torch.as_tensor(surfaces.voxels(i).to_dense(), device=processor).nonzero()
+            octrees.append(ocnn.octree.Octree(7, 2, device=processor))
+            octrees[-1].build_octree(ocnn.octree.Points((cells + 0.5) / 64 - 1))
+        octree = ocnn.octree.Octree.init_like(octrees[0]).merge_octrees(octrees)
+        octree.construct_all_neigh()
+        yield octree, torch.as_tensor(surfaces.labels[start : start + batch_size], device=processor)
+
+
+def octree_epoch(batches, network, optimizer, half_precision):
+    for octree, labels in batches:
+        features = octree.get_input_feature("P", network.nempty)
+        with mixed_precision(processor if half_precision else CPU):
+            loss = F.cross_entropy(network(features, octree, 7), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    loss.item()  # waits for a GPU
+
+
+def octree_cnn(surfaces, batch_size=64):
+    os.environ.setdefault("OCNN_DISABLE_TRITON", "1")
+    import ocnn
+
+    batches, trials = list(octree_batches(ocnn, surfaces, batch_size)), []
+    for nempty in (True, False):
+        for half in {False, on_gpu}:
+            network = ocnn.models.LeNet(3, len(surfaces.classes), 5, nempty).to(processor)
+            epoch = partial(octree_epoch, batches, network, torch.optim.AdamW(network.parameters(), fused=True), half)
+            try:
+                peak = peak_bytes(epoch, processor)
+            except RuntimeError:  # not every setting runs on every device
+                continue
+            trials.append((seconds(epoch), peak, f"nempty={nempty}, {'bf16' if half else 'fp32'}"))
+    fastest, peak, setting = min(trials)
+    count = len(batches) * batch_size
+    about = f"{count} shapes, batch {batch_size}, {setting}, fastest of {len(trials)} settings"
+    note("training", "O-CNN depth 7", count / fastest, "shapes/s", about, processor)
+    note("training, peak memory", "O-CNN depth 7", peak / MIB, "MiB", about, processor)
+
+
+# %% tags=["nbval-ignore-output"]
+first_row = len(rows)
+if "train" in split(tasks):
+    count = 64 if study.is_quick else len(study.voxels(MRCNN_32).split("train"))
+    two_level = training_sample(32, 4, count)
+    epochs("dense 32³", training_sample(32, 1, count))
+    epochs("MRCNN 32×4, random", two_level)
+    epochs("MRCNN 32×4, Grad-CAM", two_level, "gradcam")
+    if not study.is_quick:
+        epochs("MRCNN 32×4, a tenth of the shapes", two_level.subset(spread(count, 64 * max(1, round(count / 640)))))
+        few = 256 if on_gpu else 64  # these are slow enough that a few batches give their rate
+        epochs("MRCNN 64×4, batch 32", training_sample(64, 4, few), batch_size=32)
+        epochs("dense 128³", training_sample(128, 1, few))
+        if find_spec("ocnn"):
+            octree_cnn(training_sample(32, 4, few, solid=False))
+noted(first_row)[["task", "tool", "value", "unit"]]
+
+# %% [markdown]
+# ## Keeping the rows
+#
 # New rows replace earlier ones of the same task, tool and kind of processor. So a run on a laptop keeps
-# the GPU's rows.
+# the GPU's rows. [docs/benchmarks.md](../docs/benchmarks.md) presents the committed ones.
 
 # %%
-measured = pd.concat([voxelizing, training])
-assert (measured.query("unit != '%'").value > 0).all()
-suite.update(Results(study), measured)
-
-# %% [markdown]
-# ## The committed results against the project's targets
-#
-# These come from the `paper` profile's `results/benchmarks.csv`, which names the hardware and the data
-# of every row.
-
-# %%
-committed = Study("paper").results / "benchmarks.csv"
-targets_table(pd.read_csv(committed) if committed.exists() else suite.table([]))
+results, table = Results(study), noted()
+assert (table.query("unit != '%'").value > 0).all()
+if (study.results / "benchmarks.csv").exists():
+    table = pd.concat([results.table("benchmarks"), table], ignore_index=True)
+is_outdated = table.assign(kind=table.hardware.str[:3]).duplicated(["task", "tool", "kind"], keep="last")
+results.write_table("benchmarks", table[~is_outdated])

@@ -14,7 +14,9 @@ from scipy.spatial.transform import Rotation
 
 import mrcnn
 from mrcnn import storage
-from mrcnn.learning.augment import detect_rotation
+from mrcnn.augment import detect_rotation
+from mrcnn.gradcam import GradCAM
+from mrcnn.inference import probabilities, selected
 from mrcnn.plots.style import to_png
 from mrcnn.shapes.read import Shape, read_shape
 
@@ -42,14 +44,12 @@ def test_the_same_seed_gives_the_same_run(parts):
 
 
 def test_shuffling_test_labels_changes_no_prediction(parts):
-    from mrcnn.learning.inference import make_resident, probabilities
-
     labels = parts.labels.copy()
     labels[parts.is_test] = np.random.default_rng(0).permutation(labels[parts.is_test])
     found = []
     for data in (parts, replace(parts, labels=labels)):
         model = train(data)
-        resident = make_resident(data.split("test"), model.recipe, torch.device("cpu"))
+        resident = selected(data.split("test"), model.recipe, GradCAM(model.network), torch.device("cpu"))
         found.append(probabilities(model.network, resident, model.recipe))
     assert np.array_equal(*found) and not np.array_equal(labels, parts.labels)
 

@@ -13,9 +13,9 @@ from oracles import soup
 from test_voxelizer import awkward_triangles
 
 import mrcnn
-from mrcnn.learning.recipe import Recipe
-from mrcnn.learning.selection import saliency_function
-from mrcnn.learning.training import Trainer
+from mrcnn.gradcam import GradCAM
+from mrcnn.recipe import Recipe
+from mrcnn.training import Trainer
 from mrcnn.voxels.build import GridSettings, _voxelize_batch
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -55,13 +55,12 @@ def test_a_gpu_gives_the_bits_of_the_cpu(coarse, fine):
 @pytest.mark.parametrize(("optimizer", "rotate"), [("adam", "none"), ("sgd", "quarter"), ("adadelta", "any")])
 def test_a_cuda_graph_trains_like_plain_steps(parts, optimizer, rotate):
     losses = []
-    for graphed in (True, False):
+    for uses_graph in (True, False):
         recipe = Recipe(epochs=3, optimizer=optimizer, rotate=rotate, selection="random")
         trainer = Trainer(parts, recipe, 0, torch.device("cuda"))
-        if not graphed:
+        if not uses_graph:
             trainer.step = trainer._step
-        for _ in range(3):
-            trainer.run_epoch()
+        list(trainer.epochs())
         losses.append([row["loss"] for row in trainer.history])
     assert losses[0] == pytest.approx(losses[1], rel=0.03) and losses[0][-1] < losses[0][0]
 
@@ -69,11 +68,10 @@ def test_a_cuda_graph_trains_like_plain_steps(parts, optimizer, rotate):
 @needs_gpu
 def test_gradcam_as_a_cuda_graph_follows_the_weights(parts):
     trainer = Trainer(parts, Recipe(epochs=8), 0, torch.device("cuda"))
-    for _ in range(8):
-        trainer.run_epoch()
+    list(trainer.epochs())
     grids = trainer.resident.grids(slice(None)).flip(0)
-    expected = saliency_function(trainer.network, trainer.resident)(grids)
-    torch.testing.assert_close(trainer.saliency(grids[:7]), expected[:7])
+    expected = GradCAM(trainer.network)(grids)
+    torch.testing.assert_close(trainer.score(grids[:7]), expected[:7])
 
 
 @needs_gpu

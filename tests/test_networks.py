@@ -7,12 +7,11 @@ from torch import nn
 from torch.nn import functional as F
 
 import mrcnn
-from mrcnn.learning.augment import NOISE_SHAPE, augment
-from mrcnn.learning.batches import Resident
-from mrcnn.learning.gradcam import find_feature_layer, gradcam
-from mrcnn.learning.networks import Fold
-from mrcnn.learning.recipe import ARCHITECTURES
-from mrcnn.learning.selection import saliency_function, select
+from mrcnn.batches import Resident
+from mrcnn.gradcam import GradCAM, find_feature_layer, gradcam
+from mrcnn.networks import Fold
+from mrcnn.recipe import ARCHITECTURES
+from mrcnn.selection import rank, select
 from mrcnn.shapes.parts import make_part
 
 CPU = torch.device("cpu")
@@ -29,7 +28,7 @@ def few_parts(coarse, fine):
 
 
 def refined_cells(resident, i):
-    return resident.cells[resident.first[i] : resident.first[i + 1]].tolist()
+    return resident.refined_cells(i).tolist()
 
 
 def plain_eta(fine, bits):
@@ -64,8 +63,11 @@ def test_every_fast_path_equals_algorithm_1(coarse, fine, channels, path):
         batch, chosen = mrcnn.collate(list(data))[0], [np.flatnonzero(v.boundary) for v, _ in data]
     else:
         resident = Resident(data, 0.4, CPU)
-        select(resident, fast, "random")
-        batch = resident.batch(torch.arange(3), int(resident.quota.sum()) + 50 * (path == "padded"))
+        select(resident, None)
+        if path == "padded":
+            resident.pad_to_fit(np.array([[0, 1, 2, 0]]))
+        batch = resident.batch(torch.arange(3))
+        assert (len(batch.cells) > resident.quota.sum()) == (path == "padded")
         chosen = [refined_cells(resident, i) for i in range(3)]
     logits = fast(batch)
     F.cross_entropy(logits, torch.tensor(data.labels)).backward()
@@ -134,17 +136,17 @@ def test_gradcam_finds_a_planted_feature():
 
 def test_selection_takes_the_top_share_of_each_shapes_own_boundary(parts, model):
     resident = Resident(parts, 0.4, CPU)
-    select(resident, model.network, "gradcam")
-    saliency = saliency_function(model.network, resident)(resident.grids(slice(None))).flatten(1)
+    select(resident, GradCAM(model.network))
+    saliency = GradCAM(model.network)(resident.grids(slice(None))).flatten(1)
     for i, (voxels, _) in enumerate(parts):
         chosen, boundary = refined_cells(resident, i), set(np.flatnonzero(voxels.boundary))
         assert len(set(chosen)) == -(-2 * len(boundary) // 5) and set(chosen) <= boundary
         assert saliency[i, chosen].min() >= saliency[i, list(boundary - set(chosen))].max()
 
 
-def test_random_selection_follows_the_content_and_the_salt_and_is_even(parts, model):
+def test_random_selection_follows_the_content_and_the_salt_and_is_even(parts):
     def chosen(data, i, salt):
-        select(resident := Resident(data, 0.4, CPU), model.network, "random", salt)
+        select(resident := Resident(data, 0.4, CPU), None, salt)
         return refined_cells(resident, i)
 
     alone = parts.subset([7])
@@ -153,38 +155,9 @@ def test_random_selection_follows_the_content_and_the_salt_and_is_even(parts, mo
     assert np.abs(counts[alone[0][0].boundary] / 400 - 0.4).max() < 0.11
 
 
-def views(grid, count, **settings):
-    grids = grid.expand(count, -1, -1, -1, -1)
-    recipe = mrcnn.Recipe(**{"shift": 0, "rotate": "none"} | settings)
-    return augment(grids.float(), grids, torch.rand(count, *NOISE_SHAPE), recipe)
-
-
-def test_mirror_and_shift_move_cells_exactly():
-    grid = torch.zeros(1, 1, 8, 8, 8, dtype=torch.uint8)
-    grid[0, 0, 2:5, 3:5, 1:7] = torch.rand(3, 2, 6) < 0.7
-    allowed = {
-        tuple(side.roll(tuple(np.subtract(step, 1)), (2, 3, 4)).flatten().tolist())
-        for side in (grid, grid.flip(4))
-        for step in np.ndindex(3, 3, 3)
-    }
-    assert {tuple(view.flatten().tolist()) for view in views(grid, 900, mirror=True, shift=1 / 8)} == allowed
-
-
-def test_nothing_leaves_the_grid_unless_cropping_is_allowed():
-    grid = torch.ones(1, 1, 8, 8, 8, dtype=torch.uint8)
-    assert views(grid, 50, shift=0.25).all() and not views(grid, 50, shift=0.25, crop=True).all()
-
-
-def test_quarter_turns_are_the_24_rotations_and_no_reflection():
-    grid = torch.arange(1, 28, dtype=torch.uint8).view(1, 1, 3, 3, 3)
-    rotations = {
-        tuple(grid.rot90(a, (2, 3)).rot90(b, (3, 4)).rot90(c, (2, 3)).rot90(d, (2, 4)).flatten().tolist())
-        for a, b, c, d in np.ndindex(4, 4, 4, 4)
-    }
-    found = {tuple(view.flatten().tolist()) for view in views(grid, 600, rotate="quarter", crop=True)}
-    assert len(rotations) == 24 and found == rotations
-
-
-def test_free_rotations_keep_a_ball_as_it_is():
-    ball = ((torch.tensor(np.indices((24,) * 3)) - 11.5).norm(dim=0) < 12)[None, None].to(torch.uint8)
-    assert (views(ball, 8, rotate="any") - ball).abs().mean() < 0.06
+def test_ranking_equals_a_lexicographic_sort():
+    cells, digests = torch.randperm(3 * 500)[:900].sort().values, torch.tensor([5, -(2**62), 77])
+    scores = torch.tensor([-3e9, -2.5, -1e-9, 1e-9, 1.0, 7e8])[torch.randint(6, (3, 500))]
+    lottery_place = rank(cells, 500, None, digests).argsort()
+    expected = np.lexsort((lottery_place, -scores.flatten()[cells], cells // 500))
+    assert rank(cells, 500, scores, digests).tolist() == expected.tolist()

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -6,11 +7,14 @@ from pathlib import Path
 
 import jupytext
 import nbformat
+import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.image import imread
 
 import mrcnn
-from mrcnn.paper.parameters import read_parameters
-from mrcnn.paper.reproduce import run_notebook
+from mrcnn_study.parameters import check_parameters
+from mrcnn_study.reproduce import SERIES, run_notebook
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -23,21 +27,40 @@ def test_a_notebook_is_in_sync_with_its_text_file_and_has_been_run(path):
         (c.source, c.metadata.get("tags")) for c in text.cells
     ]
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not [out for cell in code for out in cell.outputs if "BLANK" in out.get("data", {}).get("text/plain", "")]
     assert code[0].metadata.tags == ["parameters"]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))  # else nbval compares nothing
 
 
-def test_nbval_fails_on_a_changed_output(tmp_path):
+def test_nbval_fails_on_a_changed_number_and_on_a_blank_figure(tmp_path):
     notebook = nbformat.read(NOTEBOOKS[0], 4)
     last = next(i for i, cell in enumerate(notebook.cells) if "cells set" in cell.source)
-    del notebook.cells[last + 1 :]
-    output = notebook.cells[last].outputs[0]
-    output.text = f"1{output.text}"
+    notebook.cells = [cell for cell in notebook.cells[: last + 1] if "figure_1" not in cell.source]
+    notebook.cells[-1].outputs[0].text += "1"
+    drawing = next(cell for cell in notebook.cells if "render(fast, ORANGE)" in cell.source)
+    drawing.source = drawing.source.replace("render(fast, ORANGE)", "np.ones((9, 9, 3))")
     nbformat.write(notebook, tmp_path / "changed.ipynb")
     shutil.copy(ROOT / "notebooks" / "conftest.py", tmp_path)
     command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 1 and "1 failed" in result.stdout and "mismatch 'stdout'" in result.stdout
+    assert "2 failed" in result.stdout and "mismatch 'stdout'" in result.stdout and "BLANK" in result.stdout
+
+
+@pytest.mark.parametrize(("dataset", "folder"), [("modelnet10", ""), ("featurenet", "featurenet")])
+def test_notebook_04_rewrites_the_committed_tables_and_figures(tmp_path, dataset, folder):
+    committed, made = ROOT / "results" / folder, tmp_path / "results" / folder
+    tables = [path.name for pattern in ("table*", "claims.csv") for path in committed.glob(pattern)]
+    shutil.copytree(committed, made, ignore=shutil.ignore_patterns(*tables))
+    run_notebook("04_tables_and_figures", tmp_path / "out.ipynb", dataset=dataset, output_dir=str(tmp_path))
+    assert len(tables) == 7
+    for name in tables:
+        assert (made / name).read_bytes() == (committed / name).read_bytes(), name
+    figures = list((tmp_path / "figures" / folder).glob("*.png"))
+    assert len(figures) == 13
+    for path in figures:
+        drawn, expected = imread(path), imread(ROOT / "figures" / folder / path.name)
+        differing = (np.abs(drawn - expected).max(2) > 0.25).sum()
+        assert differing < 0.02 * (expected.min(2) < 0.75).sum(), path.name  # of its ink
 
 
 @pytest.mark.parametrize(
@@ -54,16 +77,32 @@ def test_papermill_stops_with_a_clear_message(tmp_path, monkeypatch, name, param
         run_notebook(name, tmp_path / "out.ipynb", **parameters)
 
 
-def test_parameters_can_be_edited_and_run_again():
-    cells = ['data: str = ""\nepoch = 3', "other = 1", 'data: str = ""\nepochs: int = 3']
-    namespace = {"data": "", "epoch": 3, "epochs": 3, "other": 1}
-    with pytest.raises(mrcnn.InputError, match="unknown parameter 'epoch'"):
-        read_parameters(namespace | {"In": cells[:2]})
-    assert read_parameters(namespace | {"In": cells}) == {"data": "", "epochs": 3}
+def test_parameters_can_be_mended_and_later_variables_are_not_parameters():
+    namespace = {"In": [], "__annotations__": {"data": str, "epochs": int, "limit": float}, "data": "", "_i": "text"}
+    namespace |= {"epochs": 3, "limit": 1, "epoch": 3, "np": np, "accuracy": 93.0}
+    with pytest.raises(mrcnn.InputError, match="unknown parameter 'epoch'. Did you mean 'epochs'"):
+        check_parameters(namespace)
+    check_parameters(namespace)
+    with pytest.raises(mrcnn.InputError, match="'epochs' must be of type int"):
+        check_parameters(namespace | {"epochs": True})
 
 
-def test_a_wheel_carries_the_notebooks_and_the_model(tmp_path):
+def test_mrcnn_reproduce_runs_from_a_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
-    names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
-    assert {f"mrcnn/paper/notebooks/{path.name}" for path in NOTEBOOKS} <= names and len(NOTEBOOKS) == 6
-    assert {"mrcnn/py.typed", "mrcnn/modelnet10.safetensors"} <= names
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(installed := tmp_path / "installed")
+    assert (installed / "mrcnn/py.typed").exists() and (installed / "mrcnn/modelnet10.safetensors").exists()
+    assert sorted(path.stem for path in installed.rglob("*.ipynb")) == list(SERIES)
+    mrcnn.write_parts(tmp_path / "parts", train=2, test=1)
+    for name in ("large_pocket", "large_slot", "small_pockets", "small_slots"):
+        shutil.rmtree(tmp_path / "parts" / name)
+
+    program = "import mrcnn.cli, mrcnn_study; print(mrcnn.__file__, mrcnn_study.__file__); mrcnn.cli.main()"
+    options = "--profile paper --data parts --epochs 2 --seeds 1 --architectures shallow-max --parts sweep,finals"
+    command = [sys.executable, "-c", program, "reproduce", *options.split()]
+    environment = os.environ | {"PYTHONPATH": str(installed)}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count(str(installed)) == 2
+    table = pd.read_csv(tmp_path / "build/trial/results/parts/table2.csv")
+    assert table.representation.tolist() == ["32×4 solid", "dense 32³ solid", "8×4 solid", "dense 8³ solid"]
+    assert result.stdout.count("paper recipe") == 4 and (tmp_path / "build/trial/figures/parts/fig6.png").exists()

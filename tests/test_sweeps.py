@@ -10,13 +10,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from cells import run_cells
 
 import mrcnn
-from mrcnn.learning.training import Trainer
-from mrcnn.paper import memory
-from mrcnn.paper.plan import Run, grid
-from mrcnn.paper.records import to_table
-from mrcnn.paper.sweep import dry_run, run_sweep
+from mrcnn.training import Trainer
+from mrcnn_study.measuring import peak_bytes, training_peak
+from mrcnn_study.records import to_table
+from mrcnn_study.runs import Run, grid
+from mrcnn_study.sweep import dry_run, run_sweep
 
 GRID = grid(8, 4)
 
@@ -31,7 +32,7 @@ def sweep(chosen, data, folder, **options):
 
 
 def outcome(record):
-    return {name: value for name, value in record.items() if name != "seconds"}
+    return json.dumps(vars(replace(record, seconds=0)))
 
 
 def wait_for(condition):
@@ -55,8 +56,8 @@ def start_sweep(stack, parts, folder, chosen, options=""):
 
 @pytest.fixture
 def epochs_trained(monkeypatch):
-    numbers, real = [], Trainer.run_epoch
-    monkeypatch.setattr(Trainer, "run_epoch", lambda self: (numbers.append(len(self.history)), real(self)))
+    numbers, real = [], Trainer.epochs
+    monkeypatch.setattr(Trainer, "epochs", lambda self: (numbers.append(n - 1) or n for n in real(self)))
     return numbers
 
 
@@ -74,7 +75,7 @@ def test_a_killed_sweep_resumes_to_the_same_result(parts, tmp_path, epochs_train
 
 def test_runs_are_reused_only_for_the_same_data_and_settings(parts, tmp_path, epochs_trained):
     first = sweep(runs(), parts, tmp_path)
-    assert outcome(*sweep(runs(), parts, tmp_path)) == outcome(*json.loads(json.dumps(first)))
+    assert outcome(*sweep(runs(), parts, tmp_path)) == outcome(*first)
     assert len(epochs_trained) == 2
     sweep(runs(fraction=0.5), parts, tmp_path)
     sweep(runs(), parts.subset(range(1, len(parts))), tmp_path)
@@ -96,15 +97,15 @@ def test_two_sweeps_share_a_folder(parts, tmp_path):
         wait_for(lambda: any((tmp_path / "runs").glob("*.checkpoint")))
         records = sweep(runs(3, epochs=20)[:1], parts, tmp_path / "runs")
         assert other.wait(120) == 0
-    stored = json.loads((tmp_path / "runs" / f"{records[0]['key']}.json").read_text())
-    assert stored["seconds"] == records[0]["seconds"] and len(list((tmp_path / "runs").glob("*.json"))) == 3
+    stored = json.loads((tmp_path / "runs" / f"{records[0].key}.json").read_text())
+    assert stored["seconds"] == records[0].seconds and len(list((tmp_path / "runs").glob("*.json"))) == 3
 
 
 def test_failed_runs_are_recorded_and_the_others_go_on(parts, tmp_path):
     huge = mrcnn.Architecture((16, 32), hidden=8192)
     with pytest.MonkeyPatch.context() as patch:
-        real = Trainer.run_epoch
-        patch.setattr(Trainer, "run_epoch", lambda t: torch.empty(2**58) if t.recipe.architecture == huge else real(t))
+        real = Trainer.epochs
+        patch.setattr(Trainer, "epochs", lambda t: torch.empty(2**58) if t.recipe.architecture == huge else real(t))
         chosen = runs(optimizer="sgd", learning_rate=1e30) + runs(architecture=huge) + runs()
         table = to_table(sweep(chosen, parts, tmp_path))
     assert table.status.tolist() == ["failed: diverged", "failed: out of memory", "ok"]
@@ -113,7 +114,8 @@ def test_failed_runs_are_recorded_and_the_others_go_on(parts, tmp_path):
 
 def test_search_runs_are_never_scored_on_the_test_split(parts, tmp_path):
     (record,) = sweep(runs(stage="search"), parts, tmp_path)
-    assert "val_accuracy" in record and not [name for name in record if "test" in name or "predictions" in name]
+    saved = json.loads((tmp_path / f"{record.key}.json").read_text())
+    assert "val_accuracy" in saved and not [name for name in saved if "test" in name or "predictions" in name]
 
 
 def test_a_dry_run_lists_what_is_left_and_writes_nothing(parts, tmp_path):
@@ -127,7 +129,7 @@ def test_several_runs_at_once_on_this_machine(parts, tmp_path):
     records = sweep(runs(2), parts, tmp_path / "both", jobs=2)
     alone = sweep(runs(2), parts, tmp_path / "alone")
     for found, expected in zip(records, alone, strict=True):
-        assert found["key"] == expected["key"] and found["loss_curve"] == pytest.approx(expected["loss_curve"], abs=0.1)
+        assert found.key == expected.key and found.loss_curve == pytest.approx(expected.loss_curve, abs=0.1)
 
 
 def test_a_dask_cluster_finishes_though_a_worker_is_killed(parts, tmp_path):
@@ -158,7 +160,7 @@ def test_a_dask_cluster_finishes_though_a_worker_is_killed(parts, tmp_path):
         workers[0].kill()
         assert client.wait(180) == 0
     records = sweep(runs(4, epochs=8), parts, tmp_path / "runs", only_finished=True)
-    assert [record["status"] for record in records] == ["ok"] * 4
+    assert [record.status for record in records] == ["ok"] * 4
 
 
 def test_the_peak_counts_torchs_live_allocations():
@@ -168,13 +170,14 @@ def test_the_peak_counts_torchs_live_allocations():
         del first, second
         torch.empty(4_000_000, dtype=torch.uint8)
 
-    assert memory.peak_bytes(work, torch.device("cpu")) == 5_000_000
+    assert peak_bytes(work, torch.device("cpu")) == 5_000_000
 
 
-def test_what_does_not_fit_is_extrapolated_close_to_the_truth(parts_folder, monkeypatch):
+def test_what_does_not_fit_is_extrapolated_close_to_the_truth(parts_folder):
     data = mrcnn.VoxelDataset.from_folder(parts_folder, 64, 1).subset(range(0, 120, 10))
     recipe = mrcnn.Recipe(batch_size=12, rotate="none")
-    monkeypatch.setattr(memory, "SURELY_FITS_CELLS", 0)
-    row = memory.profile_memory([data], recipe, 100, "cpu", limit_gb=0.01).iloc[0]
-    assert "extrapolated" in row.how and row.device.startswith("CPU") and row.resident_bytes == 100 * (64**3 // 8 + 8)
-    assert row.peak_bytes == pytest.approx(memory.training_peak(data, recipe, torch.device("cpu"))[0], rel=0.2)
+    cells = run_cells("03_memory_profile", "measuring", device="cpu", recipe=recipe)
+    cells["SURELY_FITS_CELLS"] = 0
+    peak, resident, how = cells["measure_or_extrapolate"](data, 12, limit=1e7)
+    assert how.startswith("torch CPU allocations, extrapolated") and resident == 64**3 // 8 + 8
+    assert peak == pytest.approx(training_peak(data, recipe, torch.device("cpu"))[0], rel=0.2)

@@ -4,10 +4,12 @@ import sys
 import numpy as np
 import pytest
 import trimesh
+from cells import run_cells
 from oracles import box, documented_lattice, sealed, separating_axis_cells, soup
 
 import mrcnn
-from mrcnn.voxels import runs
+from mrcnn.shapes.read import read_shape
+from mrcnn.voxels import spans
 
 RESOLUTIONS = [(4, 4), (5, 3), (2, 8), (13, 1), (1, 5), (3, 7)]
 
@@ -50,7 +52,7 @@ def test_rounding_moves_the_surface_by_less_than_a_ten_thousandth_of_a_cell():
 
 
 def test_rows_longer_than_a_word_and_many_slabs(monkeypatch):
-    monkeypatch.setattr(runs, "SLAB_WORDS", 1000)
+    monkeypatch.setattr(spans, "SLAB_WORDS", 1000)
     for seed in range(3):
         triangles = awkward_triangles(seed, 70)
         lattice, cell = documented_lattice(triangles, 70)
@@ -220,6 +222,5 @@ def test_voxelizing_imports_neither_torch_nor_matplotlib():
 
 def test_agreement_with_open3d():
     pytest.importorskip("open3d")  # the peers extra
-    from mrcnn.benchmarks.voxelizing import differing_cells, torus
-
-    assert differing_cells(torus(5000), 64) < 0.1
+    torus = read_shape(trimesh.creation.torus(1, 0.4, 50, 50))
+    assert run_cells("06_benchmarks", "open3d")["differing_cells"](torus, 64) < 0.1

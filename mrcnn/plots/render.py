@@ -1,18 +1,42 @@
 """Ray casting straight through the two-level structure, so that a picture costs pixels, not cells."""
 
+from typing import Protocol
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from mrcnn.compiled import kernel
-from mrcnn.voxels.grid import Voxels
+from mrcnn.plots.style import GREY
 
 FRONT, BACK = (0.62, -1.0, 0.66), (-0.62, 1.0, 0.66)  # directions to the camera
 _FACE_LIGHT = np.array([0.76, 0.92, 1.08])
 
 
+class Levels(Protocol):
+    """The arrays of a two-level grid, as `mrcnn.Voxels` has them."""
+
+    @property
+    def coarse(self) -> int: ...
+    @property
+    def fine(self) -> int: ...
+    @property
+    def coarse_grid(self) -> np.ndarray: ...
+    @property
+    def boundary(self) -> np.ndarray: ...
+    @property
+    def prefix_sum(self) -> np.ndarray: ...
+    @property
+    def fine_bits(self) -> np.ndarray: ...
+
+
+def two_tone(mask: np.ndarray, marked: str, rest: str = GREY) -> np.ndarray:
+    """(n,) bool -> (n, 3) colours."""
+    return np.array([to_rgb(rest), to_rgb(marked)], np.float32)[mask.view(np.uint8)]
+
+
 def render(
-    voxels: Voxels,
+    voxels: Levels,
     colours: str | np.ndarray,
     level: str = "fine",
     *,

@@ -1,15 +1,15 @@
-"""The look that all figures share, and writing them out."""
+"""The look that all figures share."""
 
 import io
+from collections import Counter
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from mrcnn.storage import atomic
 
 # From Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 BLUE, SKY, ORANGE, VERMILION, GREEN, GREY = "#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73", "#C4C4C4"
@@ -51,18 +51,22 @@ class Picture(Figure):
         return to_png(self)
 
     def __repr__(self) -> str:
-        return "<Figure>"
+        """What each panel draws, in words. It stands in where pictures are not shown, or not compared."""
+        panels = Counter(_describe(axes) for axes in self.axes if axes.get_label() != "<colorbar>")
+        return f"<Figure: {'; '.join(f'{count} × ({marks})' for marks, count in panels.items()) or 'BLANK'}>"
+
+
+def _describe(axes: Axes) -> str:
+    counts = {
+        "images": sum(np.ptp(np.asarray(image.get_array())) > 0 for image in axes.images),
+        "lines": sum(np.isfinite(line.get_xydata()).all(1).any() for line in axes.lines),
+        "patches": len(axes.patches),
+        "collections": len(axes.collections),
+    }
+    return ", ".join(f"{name}: {count}" for name, count in counts.items() if count) or "BLANK"
 
 
 @styled
 def to_png(figure: Figure) -> bytes:
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=90)
     return buffer.getvalue()
-
-
-@styled
-def save_figure(figure: Figure, folder: Path, name: str) -> None:
-    """As PNG and PDF, with no date inside, so that redrawing gives the same files."""
-    for extension, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
-        with atomic(folder / f"{name}.{extension}") as partial:
-            figure.savefig(partial, format=extension, dpi=200, metadata=metadata)

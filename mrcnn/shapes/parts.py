@@ -56,26 +56,10 @@ def make_part(name: str, rng: np.random.Generator) -> Shape:
     for centre in bays:
         length, width, depth = (rng.uniform(*span) if span else 0.0 for span in FEATURES[name])
         width = width or length
-        outline = CORNERS * [length, width] if depth else _rounded(length, width)
+        outline = CORNERS * [length, width] if depth else rounded(length, width)
         position = centre + rng.uniform(-1, 1, 2) * (bay - [length, width] - 0.04)
         cuts.append(Cut(outline + position, height - depth if depth else 0.0))
     return machine(CORNERS * half, height, cuts)
-
-
-def showpieces() -> list[Shape]:
-    """A plate and a flange that each mix features of every scale, for Fig. 1."""
-    plate = [Cut(CORNERS * [0.17, 0.2] - [0.17, 0], 0.08), Cut(_rounded(0.11, 0.11) + [0.24, 0.1], 0)]
-    plate += [Cut(_rounded(0.12, 0.025) + [0.24, -0.14], 0)]
-    plate += [Cut(_rounded(0.02, 0.02) + corner, 0) for corner in CORNERS * [0.44, 0.3]]
-    flange = [Cut(_rounded(0.2, 0.2), 0), *(Cut(_rounded(0.045, 0.045) + at, 0) for at in _rounded(0.4, 0.4)[::4])]
-    flange += [Cut(CORNERS * 0.016 + at, 0.12) for at in _rounded(0.29, 0.29)[::2]]
-    return [machine(CORNERS * [0.5, 0.36], 0.2, plate), machine(_rounded(0.5, 0.5), 0.16, flange)]
-
-
-def wedge() -> Shape:
-    """A shape simple enough to check its arrays by eye, for Fig. 3."""
-    vertices, faces = machine(np.array([[0, 0], [1, 0], [1, 0.1], [0.1, 0.95], [0, 0.95]]), 1, [])
-    return Shape(vertices[:, [0, 2, 1]], faces[:, ::-1])
 
 
 def machine(outline: np.ndarray, height: float, cuts: list[Cut]) -> Shape:
@@ -91,7 +75,7 @@ def machine(outline: np.ndarray, height: float, cuts: list[Cut]) -> Shape:
     return Shape(vertices, faces.reshape(-1, 3))
 
 
-def _rounded(length: float, width: float) -> np.ndarray:
+def rounded(length: float, width: float) -> np.ndarray:
     """Two half circles: a hole, or a slot if it is longer than wide."""
     angles = (np.arange(SEGMENTS) + 0.5) * 2 * np.pi / SEGMENTS
     x, y = np.cos(angles), np.sin(angles)

@@ -1,31 +1,27 @@
-"""Runs to the two levels: coarse bit grids, and a block of fine bits for each boundary cell."""
+"""Spans to the two levels: coarse bit grids, and a block of fine bits for each boundary cell."""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from mrcnn.bits import WORD, count_bits, set_span, words_for
 from mrcnn.compiled import kernel
-from mrcnn.voxels.overlap import set_span
-from mrcnn.voxels.runs import Runs
-
-
-def grid_words(coarse: int) -> int:
-    return (coarse**3 + 63) // 64
+from mrcnn.voxels.spans import Rows
 
 
 def block_words(fine: int) -> int:
     """A block of one cell says nothing that the boundary does not, and is not stored."""
-    return grid_words(fine) if fine > 1 else 0
+    return words_for(fine**3) if fine > 1 else 0
 
 
-def two_levels(surface: Runs, filled: np.ndarray, coarse: int, fine: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def two_levels(surface: Rows, filled: np.ndarray, coarse: int, fine: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Occupied bits, boundary bits and blocks, as int64 words. `filled` are the spans to store."""
     coarse_of = (np.arange(coarse * fine) // fine).astype(np.int32)
-    boundary = np.zeros(grid_words(coarse), np.int64)
+    boundary = np.zeros(words_for(coarse**3), np.int64)
     _mark_cells(*surface, coarse_of, coarse, fine, 1, boundary)
     occupied = boundary.copy()
     if filled is not surface.spans:  # off the boundary a cell is uniform, so one row tells all
         _mark_cells(surface.first, filled, coarse_of, coarse, fine, fine, occupied)
-    blocks = np.zeros((np.bitwise_count(boundary.view(np.uint64)).sum(), block_words(fine)), np.int64)
+    blocks = np.zeros((count_bits(boundary), block_words(fine)), np.int64)
     if fine > 1:
         columns = np.empty(coarse, np.int64)
         _fill_blocks(surface.first, filled, boundary, coarse, fine, columns, blocks.ravel())
@@ -54,13 +50,13 @@ def _fill_blocks(
     columns: np.ndarray,
     bits: np.ndarray,
 ) -> None:
-    size, block_bits, done = coarse * fine, (fine**3 + 63) & -64, 0
+    size, block_bits, done = coarse * fine, WORD * words_for(fine**3), 0
     for coarse_row in range(coarse * coarse):
         count, base = 0, coarse_row * coarse
-        for word in range(base >> 6, (base + coarse + 63) >> 6):
+        for word in range(base // WORD, words_for(base + coarse)):
             remaining = boundary[word]
             while remaining:
-                x = word * 64 + trailing_zeros(remaining) - base
+                x = word * WORD + trailing_zeros(remaining) - base
                 remaining &= remaining - 1
                 if 0 <= x < coarse:
                     columns[count] = x * fine

@@ -15,7 +15,7 @@ from mrcnn.voxels.blocks import two_levels
 from mrcnn.voxels.fill import solid_spans
 from mrcnn.voxels.grid import Voxels, check_resolution
 from mrcnn.voxels.lattice import Placed, place
-from mrcnn.voxels.runs import surface_slabs, to_runs
+from mrcnn.voxels.spans import surface_slabs, to_rows
 
 # trimesh's readers hold the GIL. Past this much work for them, processes repay their start.
 PROCESS_POOL_FILES, PROCESS_POOL_BYTES = 2000, 200_000_000
@@ -122,7 +122,7 @@ def _place(source: Any, settings: GridSettings) -> Placed | InputError:
 
 def _assemble(shape: Placed, slabs: Iterable[np.ndarray], settings: GridSettings) -> Voxels:
     kind = "points" if shape.is_cloud else "solid" if settings.solid else "surface"
-    runs = to_runs(slabs, shape.size)
-    spans = solid_spans(shape, runs) if kind == "solid" else runs.spans
-    levels = two_levels(runs, spans, settings.coarse, settings.fine)
+    rows = to_rows(slabs, shape.size)
+    spans = solid_spans(shape, rows) if kind == "solid" else rows.spans
+    levels = two_levels(rows, spans, settings.coarse, settings.fine)
     return Voxels(settings.coarse, settings.fine, kind, shape.origin, shape.pitch, *levels)

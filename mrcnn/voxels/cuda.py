@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from mrcnn.bits import WORD, words_for
 from mrcnn.voxels import overlap
 from mrcnn.voxels.lattice import Placed
-from mrcnn.voxels.runs import words_per_row
 
 THREADS, WARP = 128, 32
 SMALL_TRIANGLE_CELLS = 8  # the sum of the bounding box's sides
@@ -29,7 +29,7 @@ def _set_bits(bits: Any, word: int, mask: int) -> None:
 
 def _compile_for_device() -> dict[str, Any]:
     """Recompile each CPU function in a namespace where its callees are device functions."""
-    namespace = dict(vars(overlap))
+    namespace = vars(overlap) | {"words_for": cuda.jit(device=True)(words_for)}
     for name, value in vars(overlap).items():
         if hasattr(value, "py_func"):
             function = types.FunctionType(value.py_func.__code__, namespace, name)
@@ -38,12 +38,13 @@ def _compile_for_device() -> dict[str, Any]:
 
 
 _device = _compile_for_device()
-rasterize, coordinates, cell_range = (_device[name] for name in ("rasterize", "coordinates", "cell_range"))
+rasterize, coordinates, cell_range = _device["rasterize"], _device["coordinates"], _device["cell_range"]
+words_in_row = _device["words_for"]
 
 
 @cuda.jit(device=True)
 def _draw(points: Any, faces: Any, face: int, size: int, shift: int, bits: Any, lane: int, lanes: int) -> None:
-    base = np.int64(faces[face, 3]) * (size * size * ((size + 63) & -64))
+    base = np.int64(faces[face, 3]) * (size * size * WORD * words_in_row(size))
     rasterize(points, faces, face, size, shift, 0, size - 1, bits, base, lane, lanes)
 
 
@@ -89,7 +90,7 @@ def join(shapes: list[Placed]) -> tuple[np.ndarray, np.ndarray]:
 
 def launch(points: Any, faces: Any, grids: int, size: int, shift: int) -> Any:
     """Voxelize a joined batch that is on the device. The bit grids stay there."""
-    bits = cuda.device_array(grids * size * size * words_per_row(size), np.int64)
+    bits = cuda.device_array(grids * size * size * words_for(size), np.int64)
     queue = cuda.device_array(len(faces) + 1, np.int32)
     _clear[min(QUEUE_BLOCKS, len(bits) // (8 * THREADS) + 1), THREADS](bits, queue)
     _draw_small[len(faces) // THREADS + 1, THREADS](points, faces, size, shift, bits, queue)

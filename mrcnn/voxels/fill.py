@@ -6,19 +6,19 @@ import numpy as np
 
 from mrcnn.compiled import helper, kernel
 from mrcnn.voxels.lattice import Placed
-from mrcnn.voxels.runs import Runs
+from mrcnn.voxels.spans import Rows
 from mrcnn.voxels.voids import find_empty
 
 
-def solid_spans(shape: Placed, runs: Runs) -> np.ndarray:
+def solid_spans(shape: Placed, rows: Rows) -> np.ndarray:
     """The surface's spans, each stretched over the gap that follows it if that gap is inside."""
-    regions = np.zeros(len(runs.spans) + 1, np.int32)
+    regions = np.zeros(len(rows.spans) + 1, np.int32)
     seeds = np.empty((len(regions), 3), np.int32)
-    count = _label_gaps(*runs, shape.size, regions, seeds)
+    count = _label_gaps(*rows, shape.size, regions, seeds)
     if count == 0:
-        return runs.spans
+        return rows.spans
     inside = np.concatenate([[False], ~find_empty(shape, seeds[:count])])
-    filled = runs.spans.copy()
+    filled = rows.spans.copy()
     _stretch(filled, regions, inside)
     return filled
 

@@ -1,19 +1,18 @@
 """The two-level voxel grid of the paper's section 3."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mrcnn.bits import count_bits, unpack, words_for
 from mrcnn.errors import InputError, require_choice, require_integer
 from mrcnn.storage import StrPath, atomic, load_arrays, reading, save_arrays
-from mrcnn.voxels.blocks import block_words, grid_words
+from mrcnn.voxels.blocks import block_words
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from trimesh.voxel import VoxelGrid
-
-    from mrcnn.dataset.store import VoxelDataset
 
 MAX_COARSE, MAX_FINE, MAX_RESOLUTION = 1024, 64, 4096
 KINDS = ("solid", "surface", "points")
@@ -28,14 +27,6 @@ def check_resolution(coarse: int, fine: int) -> None:
 
 def representation(coarse: int, fine: int) -> str:
     return f"dense {coarse}³" if fine == 1 else f"{coarse}×{fine}"
-
-
-def unpack(words: np.ndarray, count: int) -> np.ndarray:
-    return np.unpackbits(words.view(np.uint8), axis=-1, count=count, bitorder="little").view(bool)
-
-
-def count_bits(words: np.ndarray) -> np.ndarray:
-    return np.bitwise_count(words.view(np.uint64)).sum(-1, dtype=np.int64)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +107,7 @@ class Voxels:
 
     def plot(self) -> "Figure":
         """Draw the coarse cells, the boundary cells and the fine cells."""
-        from mrcnn.plots.grids import plot_levels
+        from mrcnn.plots.levels import plot_levels
 
         return plot_levels(self)
 
@@ -132,11 +123,11 @@ class Voxels:
         )
 
 
-def check_arrays(grids: "Voxels | VoxelDataset", leading: tuple[int, ...]) -> None:
-    """Refuse stored arrays that do not fit each other. `leading` is (shapes,) for a data set."""
+def check_arrays(grids: Any, leading: tuple[int, ...]) -> None:
+    """Refuse stored arrays that do not fit each other. `leading` is () for one grid, (shapes,) for many."""
     check_resolution(grids.coarse, grids.fine)
     require_choice("kind", grids.kind, KINDS)
-    grid = (*leading, grid_words(grids.coarse))
+    grid = (*leading, words_for(grids.coarse**3))
     blocks = (count_bits(grids.boundary_bits).sum(), block_words(grids.fine))
     for name, shape in zip(BIT_ARRAYS, (grid, grid, blocks), strict=True):
         if getattr(grids, name).shape != shape or getattr(grids, name).dtype != np.int64:

@@ -13,6 +13,7 @@ from mrcnn.errors import InputError
 from mrcnn.shapes.read import Shape
 
 LATTICE_BITS = 20
+LEAST_EXTENT = 1e-300  # below it, the scale to the lattice would overflow
 
 
 class Placed(NamedTuple):
@@ -30,27 +31,21 @@ def place(shape: Shape, size: int) -> Placed:
     vertices, faces = shape
     if is_cloud := len(faces) == 0:
         faces = np.arange(len(vertices), dtype=np.int32).repeat(3).reshape(-1, 3)
-    shift = LATTICE_BITS - (size - 1).bit_length()
-    points, origin = np.zeros(vertices.shape, np.int32), np.empty(3)
-    side = _snap(vertices, faces.ravel(), np.zeros(len(vertices), bool), size, shift, points, origin)
+    used, centre = np.zeros(len(vertices), bool), np.empty(3)
+    side = _measure(vertices, faces.ravel(), used, centre)
     if not np.isfinite(side):
         raise InputError("a coordinate is NaN or infinite")
-    if side == 0:
+    if side <= LEAST_EXTENT:
         raise InputError("the shape has no extent: all its points coincide")
-    return Placed(points, faces, size, shift, origin, side / size, is_cloud)
+    shift = LATTICE_BITS - (size - 1).bit_length()  # the most steps a cell that still fit
+    points = np.zeros(vertices.shape, np.int32)
+    _snap(vertices, used, centre, side, size, shift, points)
+    return Placed(points, faces, size, shift, centre - side / 2, side / size, is_cloud)
 
 
 @kernel
-def _snap(
-    vertices: np.ndarray,
-    corners: np.ndarray,
-    used: np.ndarray,
-    size: int,
-    shift: int,
-    points: np.ndarray,
-    origin: np.ndarray,
-) -> float:
-    """Fill `points` and `origin`, and return the length of the grid's side."""
+def _measure(vertices: np.ndarray, corners: np.ndarray, used: np.ndarray, centre: np.ndarray) -> float:
+    """Mark the vertices that faces use, find the centre of their box, and return its longest side."""
     for corner in corners:
         used[np.uint32(corner)] = True
     side = 0.0
@@ -62,21 +57,25 @@ def _snap(
                 if not np.isfinite(value):
                     return np.nan
                 low, high = min(low, value), max(high, value)
-        origin[axis] = low + (high - low) / 2
+        centre[axis] = low + (high - low) / 2
         side = max(side, high - low)
-    if not 1e-300 < side < np.inf:
-        return side * (side > 1)
+    return side
 
-    half = (size << shift) // 2
+
+@kernel
+def _snap(
+    vertices: np.ndarray, used: np.ndarray, centre: np.ndarray, side: float, size: int, shift: int, points: np.ndarray
+) -> None:
+    """Fill `points` with the nearest lattice points, but keep them off the planes between cells."""
+    steps_a_cell = 1 << shift
+    half = size * steps_a_cell // 2
     scale = 2 * half / side
     for i in range(len(vertices)):
         if used[i]:
             for axis in range(3):
-                step = int(np.rint((vertices[i, axis] - origin[axis]) * scale))
+                step = int(np.rint((vertices[i, axis] - centre[axis]) * scale))
                 step = half + min(max(step, -half), half)
-                if step & ((1 << shift) - 1) == 0:  # on a grid plane: move towards the centre
-                    step += -1 if step > half else 1
+                is_on_a_plane = step & (steps_a_cell - 1) == 0
+                if is_on_a_plane:
+                    step += -1 if step > half else 1  # towards the centre
                 points[i, axis] = step
-    for axis in range(3):
-        origin[axis] -= side / 2
-    return side

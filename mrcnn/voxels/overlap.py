@@ -11,26 +11,13 @@ import math
 
 import numpy as np
 
+from mrcnn.bits import WORD, set_bits, set_span, words_for
 from mrcnn.compiled import helper, kernel
+from mrcnn.voxels.lattice import LATTICE_BITS
 
 Edge = tuple[int, int, int]
 Edges = tuple[Edge, Edge, Edge]
 Corners = tuple[int, int, int]
-
-
-@helper
-def set_bits(bits: np.ndarray, word: int, mask: int) -> None:
-    bits[np.uintp(word)] |= mask
-
-
-@helper
-def set_span(bits: np.ndarray, first: int, last: int) -> None:
-    """Set the bits from `first` to `last` inclusive."""
-    mask = -1 << (first & 63)
-    for word in range(first >> 6, last >> 6):
-        set_bits(bits, word, mask)
-        mask = -1
-    set_bits(bits, last >> 6, mask & ~(-2 << (last & 63)))
 
 
 @helper
@@ -40,14 +27,17 @@ def coordinates(points: np.ndarray, faces: np.ndarray, face: int, axis: int) -> 
 
 
 @helper
+def point_key(x: int, y: int, z: int) -> int:
+    """A lattice point's three coordinates side by side in one integer."""
+    return (x << LATTICE_BITS | y) << LATTICE_BITS | z
+
+
+@helper
 def corner_keys(points: np.ndarray, faces: np.ndarray, face: int) -> Corners:
-    """Each corner's three coordinates in one integer."""
-    x, y, z = (
-        coordinates(points, faces, face, 0),
-        coordinates(points, faces, face, 1),
-        coordinates(points, faces, face, 2),
-    )
-    return x[0] << 40 | y[0] << 20 | z[0], x[1] << 40 | y[1] << 20 | z[1], x[2] << 40 | y[2] << 20 | z[2]
+    x = coordinates(points, faces, face, 0)
+    y = coordinates(points, faces, face, 1)
+    z = coordinates(points, faces, face, 2)
+    return point_key(x[0], y[0], z[0]), point_key(x[1], y[1], z[1]), point_key(x[2], y[2], z[2])
 
 
 @helper
@@ -120,7 +110,7 @@ def rasterize(
         return
     x, y = coordinates(points, faces, face, 0), coordinates(points, faces, face, 1)
     (x0, x1), (y0, y1) = cell_range(x, shift), cell_range(y, shift)
-    y_stride = (size + 63) & -64
+    y_stride = WORD * words_for(size)
     z_stride = y_stride * size
     if y0 == y1 and z0 == z1:
         row = base + y0 * y_stride + z0 * z_stride
@@ -179,6 +169,6 @@ def rasterize_slab(
     points: np.ndarray, faces: np.ndarray, size: int, shift: int, z: int, depth: int, bits: np.ndarray
 ) -> None:
     """Set the cells of every triangle in layers z to z + depth - 1, which `bits` holds."""
-    base = -z * size * ((size + 63) & -64)
+    base = -z * size * WORD * words_for(size)
     for face in range(len(faces)):
         rasterize(points, faces, face, size, shift, z, z + depth - 1, bits, base, np.int64(0), np.int64(1))

@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from mrcnn.bits import scramble
 from mrcnn.compiled import helper, kernel
-from mrcnn.voxels.lattice import Placed
+from mrcnn.voxels.lattice import LATTICE_BITS, Placed
 from mrcnn.voxels.overlap import coordinates, corner_keys, doubled_area
 
-NESTING_PROBES = 64
+NESTING_PROBES = 64  # vertices of a shell that must lie in another for it to count as nested
+BAND_BITS = 10  # probes are looked up by bands of z, each 2**10 lattice steps high
+SLIVER_STEPS = 4  # a face this narrow had no area before its corners were rounded
 
 
 def find_empty(shape: Placed, seeds: np.ndarray) -> np.ndarray:
@@ -14,7 +17,8 @@ def find_empty(shape: Placed, seeds: np.ndarray) -> np.ndarray:
     empty = np.zeros(len(seeds), bool)
     if _signed_volume(shape.points, shape.faces) == 0:  # every face is stored once per side
         return empty
-    centres = (seeds.astype(np.int64) << shape.shift) + (1 << shape.shift - 1)
+    steps_a_cell = 1 << shape.shift
+    centres = seeds.astype(np.int64) * steps_a_cell + steps_a_cell // 2
     candidates = np.flatnonzero(winding_numbers(shape.points, shape.faces, centres) == 0)
     if len(candidates) and _is_closed(shape.points, shape.faces):
         empty[candidates] = _judge_by_shells(shape, centres[candidates])
@@ -24,7 +28,7 @@ def find_empty(shape: Placed, seeds: np.ndarray) -> np.ndarray:
 def winding_numbers(points: np.ndarray, faces: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """Signed crossings of a ray along +x from each probe. `probes` is (n, 3), sorted by z."""
     numbers = np.zeros(len(probes), np.int64)
-    first_in_band = np.searchsorted(probes[:, 2], np.arange(1025) << 10)
+    first_in_band = np.searchsorted(probes[:, 2], np.arange(0, 2**LATTICE_BITS + 1, 2**BAND_BITS))
     _add_crossings(points, faces, probes, first_in_band, numbers)
     return numbers
 
@@ -35,7 +39,7 @@ def _add_crossings(
 ) -> None:
     for face in range(len(faces)):
         z = coordinates(points, faces, face, 2)
-        for i in range(first_in_band[min(z) >> 10], first_in_band[(max(z) >> 10) + 1]):
+        for i in range(first_in_band[min(z) >> BAND_BITS], first_in_band[(max(z) >> BAND_BITS) + 1]):
             px, py, pz = probes[i, 0], probes[i, 1], probes[i, 2]
             y, around = coordinates(points, faces, face, 1), 0
             if not min(y) <= py <= max(y):
@@ -51,9 +55,9 @@ def _add_crossings(
 
 
 @helper
-def _scramble(value: int) -> int:
-    value = (value ^ value >> 31) * 0x5851F42D4C957F2D
-    return (value ^ value >> 29) * 0x2545F4914F6CDD1D
+def _edge_hash(start: int, end: int) -> int:
+    """A random-looking number that changes sign with the edge's direction, so that matched edges cancel."""
+    return scramble(scramble(start) + end) - scramble(scramble(end) + start)
 
 
 @kernel
@@ -74,14 +78,13 @@ def _is_closed(points: np.ndarray, faces: np.ndarray) -> bool:
         x = coordinates(points, faces, face, 0)
         y = coordinates(points, faces, face, 1)
         z = coordinates(points, faces, face, 2)
-        edges = 0  # a hash that changes sign with an edge's direction, so that matches cancel
         a, b, c = corner_keys(points, faces, face)
-        for p, q in ((a, b), (b, c), (c, a)):
-            edges += _scramble(_scramble(p) + q) - _scramble(_scramble(q) + p)
+        edges = _edge_hash(a, b) + _edge_hash(b, c) + _edge_hash(c, a)
         nx, ny, nz = doubled_area(y, z), doubled_area(z, x), doubled_area(x, y)
         length = max(max(x) - min(x), max(y) - min(y), max(z) - min(z))
+        is_sliver = max(abs(nx), abs(ny), abs(nz)) <= SLIVER_STEPS * length  # twice its area is width times length
         unmatched += edges
-        unmatched_in_slivers += edges * (max(abs(nx), abs(ny), abs(nz)) <= 4 * length)
+        unmatched_in_slivers += edges * is_sliver
     return unmatched == 0 or unmatched == unmatched_in_slivers  # noqa: SIM109
 
 
@@ -110,7 +113,7 @@ def _shells(shape: Placed) -> list[tuple[np.ndarray, np.ndarray]]:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    keys = shape.points @ np.array([1 << 40, 1 << 20, 1])
+    keys = np.ravel_multi_index(tuple(shape.points.T), (2**LATTICE_BITS,) * 3)
     _, representative, welded = np.unique(keys, return_index=True, return_inverse=True)
     faces = representative[welded][shape.faces]
     faces = faces[(faces != np.roll(faces, 1, axis=1)).all(1)]

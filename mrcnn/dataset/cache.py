@@ -1,0 +1,60 @@
+"""Voxelizing a folder or a zip once, and after that only the files that change."""
+
+import hashlib
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from mrcnn.dataset.store import Store
+from mrcnn.errors import InputError
+from mrcnn.shapes.files import ShapeFile
+from mrcnn.storage import StrPath
+from mrcnn.voxels.build import GridSettings, report_bad, voxelize_many
+
+VOXELIZER_VERSION = 1  # raise it when a file would give other bits than before
+
+
+def voxelize_folder(
+    root: Path, files: dict[str, ShapeFile], settings: GridSettings, cache: StrPath | None, device: str, progress: bool
+) -> tuple[Store, list[InputError]]:
+    """The grids of the readable files, which are saved in `cache`, and an error for each other file."""
+    key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve(), settings)).encode()).hexdigest()
+    folder = user_cache_path("mrcnn") if cache is None else Path(cache)
+    path = folder / f"{settings.coarse}x{settings.fine}-{key[:16]}.npz"
+
+    stamps, grids = {}, {}
+    for name, file in files.items():
+        with suppress(OSError):  # a broken link is reported when it is read
+            stamps[name] = file.stamp()
+    kept = None
+    with suppress(InputError):  # a missing or damaged store is rebuilt
+        kept = Store.load(path)
+        before = json.loads(kept.source)
+        grids = {n: kept.voxels(i) for i, n in enumerate(kept.names) if before[n] == stamps.get(n)}
+    reused = set(grids)
+
+    pending, errors = [name for name in files if name not in grids], []
+    results = voxelize_many([files[name] for name in pending], settings, device, progress)
+    for name, result in zip(pending, results, strict=True):
+        if isinstance(result, InputError):
+            errors.append(result)
+        else:
+            grids[name] = result
+    if len(kinds := Counter(grid.kind for grid in grids.values())) > 1:
+        cause = "point clouds and meshes cannot be mixed, unless points=N samples the meshes"
+        for name in [name for name in grids if grids[name].kind != kinds.most_common(1)[0][0]]:
+            errors.append(InputError(f"{files[name]}: {cause}"))
+            del grids[name]
+    if kept and set(kept.names) == reused == set(grids):
+        return kept, errors
+    if not grids:
+        report_bad(errors, skip_bad=False)
+    names = sorted(grids)
+    store = Store.stack([grids[name] for name in names], names)
+    store = replace(store, points=settings.points, source=json.dumps(stamps))
+    store.save(path)
+    return store, errors

@@ -1,0 +1,122 @@
+"""A store of grids with a class for each, and its splits."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from mrcnn.dataset.cache import voxelize_folder
+from mrcnn.dataset.layout import check_classes, hold_out, read_layout
+from mrcnn.dataset.store import Store
+from mrcnn.errors import InputError, require_choice
+from mrcnn.shapes.files import find_shapes, list_entries
+from mrcnn.storage import StrPath, reading
+from mrcnn.voxels.build import GridSettings, report_bad
+from mrcnn.voxels.grid import Voxels, representation
+
+TEST_SHARE, VALIDATION_SHARE = 0.2, 0.15
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class VoxelDataset(Store):
+    """Shapes on one kind of grid. `data[i]` is `(Voxels, label)`, the label indexing `classes`."""
+
+    CONTENT = "voxel data set"
+    PER_SHAPE = ("labels", "is_test", *Store.PER_SHAPE)
+
+    classes: list[str]
+    labels: np.ndarray  # (n,) int64
+    is_test: np.ndarray  # (n,) bool
+
+    @classmethod
+    def from_folder(
+        cls,
+        path: StrPath,
+        coarse: int = 32,
+        fine: int = 4,
+        solid: bool = True,
+        *,
+        up: str = "auto",
+        points: int = 0,
+        seed: int = 0,
+        skip_bad: bool = False,
+        cache: StrPath | None = None,
+        device: str = "cpu",
+        progress: bool = True,
+    ) -> "VoxelDataset":
+        """Voxelize a folder or a zip of classes once; later calls redo only files that changed.
+
+        `up` names the files' up axis ("auto": y for GLB, else z). `points` replaces each mesh by so
+        many points on it. `seed` draws the test split if the folders give none. `skip_bad` goes on
+        without unreadable files. `cache` is the folder for the store, by default the user's cache.
+        """
+        settings = GridSettings(coarse, fine, solid, up, points)
+        root = Path(path).expanduser()
+        files = find_shapes(root)
+        with reading(root, "folder of classes"):
+            places = read_layout(list(files), list_entries(root))
+            check_classes(*zip(*places.values(), strict=True))
+
+        store, errors = voxelize_folder(root, files, settings, cache, device, progress)
+        report_bad(errors, skip_bad)
+        labels, is_test = zip(*(places[name] for name in store.names), strict=True)
+        with reading(root, "folder of classes"):
+            check_classes(labels, is_test)  # again, now that the bad files are out
+        if None in is_test:
+            # Sameness is judged on the default grid, so that every resolution gets the same split.
+            default = GridSettings(up=up, points=points)
+            judge = store if settings == default else voxelize_folder(root, files, default, cache, device, progress)[0]
+            digest_of = dict(zip(judge.names, judge.digests.tolist(), strict=True))
+            short_names = [f"{label}/{Path(name).name}" for label, name in zip(labels, store.names, strict=True)]
+            is_test = tuple(hold_out(short_names, labels, [digest_of[name] for name in store.names], TEST_SHARE, seed))
+        return cls._labelled(replace(store, source=""), labels, is_test)
+
+    @classmethod
+    def from_voxels(
+        cls, grids: Sequence[Voxels], labels: Sequence[str] | None = None, names: Sequence[str] | None = None
+    ) -> "VoxelDataset":
+        """A training split made of grids in memory."""
+        names = [str(i) for i in range(len(grids))] if names is None else list(names)
+        if not len(grids) or len(names) != len(grids) or (labels is not None and len(labels) != len(grids)):
+            raise InputError("a data set needs one or more grids, and a label and a name for each")
+        labels = [""] * len(grids) if labels is None else labels
+        return cls._labelled(Store.stack(grids, names), labels, [False] * len(grids))
+
+    @classmethod
+    def _labelled(cls, store: Store, labels: Sequence[str], is_test: Sequence[bool]) -> "VoxelDataset":
+        classes, indices = np.unique(labels, return_inverse=True)
+        names = [str(name) for name in classes]
+        return cls(**store.as_dict(), classes=names, labels=indices.astype(np.int64), is_test=np.array(is_test))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the grids, labels and split, whatever machine or folder they came from."""
+        about = json.dumps([self.coarse, self.fine, self.kind, self.classes]).encode()
+        arrays = np.stack([self.digests, self.labels, self.is_test])
+        return hashlib.sha256(about + arrays.tobytes()).hexdigest()[:16]
+
+    def __getitem__(self, index: int) -> tuple[Voxels, int]:
+        return self.voxels(index), int(self.labels[index])
+
+    def split(self, name: str) -> "VoxelDataset":
+        """One of train, test, or the two parts of train: validation (a fixed 15 %) and fit."""
+        require_choice("split", name, ("train", "test", "validation", "fit"))
+        mask = self.is_test.copy() if name == "test" else ~self.is_test
+        if name in ("validation", "fit"):
+            rows = np.flatnonzero(mask).tolist()
+            # By file name alone, so that a zip and a folder, at any resolution, split alike.
+            names = [self.names[i].rpartition("/")[2] for i in rows]
+            held = hold_out(names, self.labels[rows].tolist(), rows, VALIDATION_SHARE, seed=0)
+            mask[rows] = held == (name == "validation")
+        return self if mask.all() else self.subset(mask)
+
+    def __repr__(self) -> str:
+        tested = int(self.is_test.sum())
+        return (
+            f"VoxelDataset({representation(self.coarse, self.fine)}, {self.kind}, "
+            f"{len(self.classes)} classes, {len(self) - tested:,} train, {tested:,} test)"
+        )

@@ -1,1 +1,0 @@
-"""The networks, Grad-CAM and training. Everything that needs torch starts here."""

@@ -1,1 +1,0 @@
-"""Reproducing the paper: profiles, sweeps, measurements, tables and claims."""

@@ -1,0 +1,38 @@
+"""A trainer's state on disk, so that a killed run carries on to the same result."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mrcnn.training import Trainer
+from mrcnn.weights import read_tensors, write_tensors
+
+
+def save_checkpoint(path: Path, trainer: Trainer, notes: dict[str, Any]) -> None:
+    tensors = {f"network/{name}": value for name, value in trainer.network.state_dict().items()}
+    for index, state in trainer.optimizer.state_dict()["state"].items():
+        tensors |= {f"{index}/{name}": value for name, value in state.items()}
+    write_tensors(path, "checkpoint", {"history": trainer.history, "notes": notes}, tensors)
+
+
+def load_checkpoint(path: Path, trainer: Trainer) -> dict[str, Any]:
+    """Restore a new trainer of the same run, and return the notes."""
+    header, tensors = read_tensors(path, "checkpoint")
+    by_owner: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, value in tensors.items():
+        owner, _, name = key.partition("/")
+        by_owner[owner][name] = value
+    trainer.network.load_state_dict(by_owner.pop("network"))
+    parameters = [parameter for group in trainer.optimizer.param_groups for parameter in group["params"]]
+    for index, state in by_owner.items():
+        parameter = parameters[int(index)]
+        # Fused optimizers need the state in the parameter's own memory layout.
+        trainer.optimizer.state[parameter] = {
+            name: torch.empty_like(parameter).copy_(value) if value.dim() else value.to(trainer.device)
+            for name, value in state.items()
+        }
+    trainer.history = header["history"]
+    return header["notes"]

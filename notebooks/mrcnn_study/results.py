@@ -1,0 +1,139 @@
+"""The results and figures folders: what the notebooks write to them, and read back."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mrcnn.dataset.labelled import VoxelDataset
+from mrcnn.errors import InputError
+from mrcnn.plots.style import Picture, styled
+from mrcnn.storage import atomic, to_csv, write_text
+from mrcnn.voxels.build import GridSettings
+from mrcnn.voxels.grid import representation
+from mrcnn_study.examples import example_indices
+from mrcnn_study.modelnet import count_shapes
+from mrcnn_study.records import COLUMNS, Record, to_table
+from mrcnn_study.study import Study
+
+_WRITTEN_BY = {
+    "runs": "02_train_sweeps",
+    "search": "02_train_sweeps",
+    "memory": "03_memory_profile",
+    "benchmarks": "06_benchmarks",
+}
+
+
+@dataclass(frozen=True)
+class Results:
+    study: Study
+
+    def path(self, name: str) -> Path:
+        """An input, which must exist."""
+        path = self.study.results / name
+        if not path.exists():
+            notebook = _WRITTEN_BY.get(Path(name).parts[0].removesuffix(".csv"), "01_voxelize")
+            raise InputError(
+                f"{self.study.show(path)} is missing: run notebooks/{notebook}.ipynb first, with the same parameters"
+            )
+        return path
+
+    def table(self, name: str) -> pd.DataFrame:
+        return pd.read_csv(self.path(f"{name}.csv"), dtype={"key": str, "commit": str, "data": str})
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        write_text(self.study.results / f"{name}.csv", to_csv(table))
+
+    @styled
+    def write_figure(self, name: str, figure: Picture) -> Picture:
+        """As PNG and PDF, with no date inside, so that redrawing gives the same files."""
+        for extension, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            with atomic(self.study.figures / f"{name}.{extension}") as partial:
+                figure.savefig(partial, format=extension, dpi=200, metadata=metadata)
+        return figure
+
+    def write_data(self, datasets: Sequence[VoxelDataset]) -> None:
+        """Describe the data, list its test split, and keep the example grids that figures draw."""
+        data, earlier = datasets[0], self.study.results / "dataset.json"
+        if earlier.exists() and json.loads(earlier.read_bytes())["classes"] != data.classes:
+            raise InputError(f"{self.study.show(earlier.parent)} is for other classes; set dataset or output_dir")
+        labels = [data.classes[label] for label in data.labels]
+        about = {
+            "classes": data.classes,
+            "counts": count_shapes(self.study.name, labels, data.is_test.tolist()),
+            "fingerprints": {f"{each.coarse}x{each.fine}": each.fingerprint for each in datasets},
+        }
+        write_text(self.study.results / "dataset.json", json.dumps(about, indent=1) + "\n")
+        shapes = pd.DataFrame({"file": data.names, "label": data.labels})[data.is_test]
+        self.write_table("test_shapes", shapes)
+        for each in datasets:
+            each.subset(example_indices(each)).save(self.study.results / f"examples/{each.coarse}x{each.fine}.npz")
+
+    def checked_voxels(self, grid: GridSettings) -> VoxelDataset:
+        """The data set, which must be the one that notebook 01 described."""
+        expected = self.about["fingerprints"][f"{grid.coarse}x{grid.fine}"]
+        if (data := self.study.voxels(grid)).fingerprint != expected:
+            raise InputError("the data has changed: run notebooks/01_voxelize.ipynb first, with the same parameters")
+        return data
+
+    def write_runs(self, records: Sequence[Record]) -> None:
+        """Keep every record, and list the search apart, since it never sees the test split."""
+        for record in records:
+            record.save(self.study.results / "runs")
+        if searched := [record for record in records if record.stage == "search"]:
+            table = to_table(searched, [*COLUMNS, "val_voted_accuracy", "val_loss"])
+            self.write_table("search", table.drop(columns=["test_accuracy", "voted_accuracy", "n_test"]).round(4))
+        if scored := [record for record in records if record.stage != "search"]:
+            self.write_table("runs", to_table(scored).round(4))
+
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        return json.loads(self.path("dataset.json").read_bytes())
+
+    @cached_property
+    def counts(self) -> pd.DataFrame:
+        return pd.DataFrame(self.about["counts"]).set_index("class")
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """The class of each test shape, in the order of every record's predictions."""
+        return self.table("test_shapes").label.to_numpy()
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        runs = self.table("runs")
+        runs["representation"] = list(map(representation, runs.coarse, runs.fine))
+        expected = [self.about["fingerprints"].get(f"{c}x{f}") for c, f in zip(runs.coarse, runs.fine, strict=True)]
+        if ((runs.kind == "solid") & (runs.data != expected)).any():
+            raise InputError("the runs are of other data: run notebooks/02_train_sweeps.ipynb first")
+        return runs
+
+    def records(self, runs: pd.DataFrame) -> list[Record]:
+        return [Record.load(self.path(f"runs/{key}.json")) for key in runs.key]
+
+    def examples(self, coarse: int, fine: int) -> VoxelDataset:
+        return VoxelDataset.load(self.path(f"examples/{coarse}x{fine}.npz"))
+
+    @property
+    def data_note(self) -> str:
+        totals = self.counts.sum()
+        absent = f" ({totals.test_absent} of the official ones absent)" if totals.test_absent > 0 else ""
+        return f"{self.study.title}, n = {totals.test:,} test shapes{absent}"
+
+    @property
+    def sweep_note(self) -> str:
+        sweep = self.runs[self.runs.stage == "sweep"]
+        sizes = {
+            "architecture": sweep.architecture.nunique(),
+            "seed": sweep.seed.nunique(),
+            "epoch": sweep.epochs.max(),
+        }
+        note = ", ".join(f"{count} {name}{'' if count == 1 else 's'}" for name, count in sizes.items())
+        failed = int((self.runs.status != "ok").sum())
+        short = "short run: " if sizes["architecture"] < 6 or sizes["epoch"] < 30 else ""
+        return f"{short}{note}" + (f"; {failed} runs failed" if failed else "")

@@ -1,0 +1,27 @@
+"""The synthetic parts that the explaining figures draw."""
+
+import numpy as np
+
+from mrcnn.shapes.parts import CORNERS, Cut, machine, rounded
+from mrcnn.shapes.read import Shape
+
+
+def plate() -> Shape:
+    """A pocket, a bore, a slot and four small holes."""
+    cuts = [Cut(CORNERS * [0.17, 0.2] - [0.17, 0], 0.08), Cut(rounded(0.11, 0.11) + [0.24, 0.1], 0)]
+    cuts += [Cut(rounded(0.12, 0.025) + [0.24, -0.14], 0)]
+    cuts += [Cut(rounded(0.02, 0.02) + corner, 0) for corner in CORNERS * [0.44, 0.3]]
+    return machine(CORNERS * [0.5, 0.36], 0.2, cuts)
+
+
+def flange() -> Shape:
+    """A bore, six bolt holes and twelve small pockets."""
+    cuts = [Cut(rounded(0.2, 0.2), 0)]
+    cuts += [Cut(rounded(0.045, 0.045) + at, 0) for at in rounded(0.4, 0.4)[::4]]
+    cuts += [Cut(CORNERS * 0.016 + at, 0.12) for at in rounded(0.29, 0.29)[::2]]
+    return machine(rounded(0.5, 0.5), 0.16, cuts)
+
+
+def wedge() -> Shape:
+    """Simple enough to check by eye. A middle layer of a 4³ grid has empty, boundary and interior cells."""
+    return machine(np.array([[0, 0], [1, 0], [1, 0.15], [0.15, 1], [0, 1]]), 1, [])

@@ -1,0 +1,167 @@
+import functools
+import http.server
+import shutil
+import threading
+from dataclasses import replace
+from math import inf, nan
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from cells import run_cells
+
+import mrcnn
+from mrcnn_study import modelnet
+from mrcnn_study.intervals import Estimate, accuracy_draws
+from mrcnn_study.records import Record, best_architectures
+from mrcnn_study.results import Results
+from mrcnn_study.runs import grid
+from mrcnn_study.study import Study
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """The folder that a loopback server offers as ModelNet's home."""
+    (folder := tmp_path / "served").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,)).start()
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        for name in modelnet.URLS:
+            monkeypatch.setitem(modelnet.URLS, name, f"http://127.0.0.1:{running.server_port}/{name}.zip")
+        yield folder
+        running.shutdown()
+
+
+def small_modelnet40(folder):
+    for i, name in enumerate(modelnet.OFFICIAL_COUNTS["modelnet40"]):
+        for split in ("train", "test"):
+            (path := folder / "ModelNet40" / name / split / f"{name}.off").parent.mkdir(parents=True)
+            path.write_text(f"OFF3 1 0\n0 0 0\n40 0 0\n0 {i + 1} 9\n3 0 1 2\n")
+    return folder
+
+
+def test_modelnet40_is_downloaded_once_and_counted(server, tmp_path):
+    shutil.make_archive(server / "modelnet40", "zip", small_modelnet40(tmp_path / "files"))
+    results = Results(study := Study("paper", dataset="modelnet40"))
+    results.write_data([study.voxels(grid(8, 4))])
+    assert results.counts.sum().tolist() == [40, 40, 9843 - 40, 2468 - 40]
+    assert "2428 of the official ones absent" in results.data_note
+    (server / "modelnet40.zip").unlink()
+    assert Study("paper", dataset="modelnet40").source == study.source
+
+
+@pytest.mark.parametrize("page", [None, "<html>We have moved</html>"])
+def test_a_failed_download_says_how_to_pass_a_local_copy(server, page):
+    if page:
+        (server / "modelnet10.zip").write_text(page)
+    with pytest.raises(mrcnn.InputError, match="--data PATH"):
+        modelnet.download("modelnet10")
+    assert not list(Path("cache").rglob("*.zip"))
+
+
+def test_where_the_outputs_go(tmp_path, parts_folder):
+    own = shutil.copytree(parts_folder, tmp_path / "My Parts")
+    expected = {
+        Study(): "build/quick/results",
+        Study(output_dir="."): "results/synthetic",
+        Study("paper"): "results",
+        Study("paper", epochs=2): "build/trial/results",
+        Study("paper", epochs=2, output_dir="out"): "out/results",
+        Study("paper", str(small_modelnet40(tmp_path / "files"))): "results/modelnet40",
+        Study("paper", str(own)): "results/my-parts",
+    }
+    assert {study: study.show(study.results) for study in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("estimate", "accepted", "expected"),
+    [
+        (Estimate(2, 1, 3), (0, inf), "holds"),
+        (Estimate(2, -1, 3), (0, inf), "inconclusive"),
+        (Estimate(2, 1, 3), (1.5, 2.5), "inconclusive"),
+        (Estimate(2, 1, 3), (4, 5), "does not hold"),
+        (Estimate(2, 1, 3), (-inf, 0), "does not hold"),
+        (Estimate(2, 1, 3), None, "not testable"),
+        (Estimate(nan, nan, nan), (0, inf), "not run"),
+    ],
+)
+def test_the_rule_of_the_verdicts(estimate, accepted, expected):
+    assert run_cells("04_tables_and_figures", "verdict")["verdict"](estimate, accepted) == expected
+
+
+def test_intervals_match_the_binomial_and_are_paired():
+    correct = np.arange(900)[None] >= 90
+    value, low, high = Estimate.of(accuracy_draws(correct))
+    assert value == 90 and (high - low) / 2 == pytest.approx(196 * (0.9 * 0.1 / 900) ** 0.5, rel=0.1)
+    gain = Estimate.of(accuracy_draws(np.arange(900)[None] >= 81) - accuracy_draws(correct))
+    assert gain.value == 1 and 0 < gain.low < gain.high < 2
+
+
+def test_architectures_are_chosen_on_validation_data():
+    runs = pd.DataFrame({"architecture": ["a", "b"], "val_accuracy": [80, 90], "test_accuracy": [99, 10]})
+    runs = runs.assign(status="ok", stage="sweep", kind="solid", selection="none", coarse=8, fine=1)
+    assert best_architectures(runs) == {(8, 1): "b"}
+
+
+@pytest.mark.parametrize("dataset", ["modelnet10", "featurenet"])
+def test_the_committed_accuracies_follow_from_the_committed_predictions(dataset):
+    results = Results(Study("paper", dataset=dataset, output_dir=str(ROOT)))
+    for row, record in zip(results.runs.itertuples(), results.records(results.runs), strict=True):
+        assert 100 * np.mean(record.predictions == results.labels) == pytest.approx(row.test_accuracy, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        Study("paper", experiments="sweep,ablation,controls,finals,best,search"),
+        Study("paper", dataset="featurenet", architectures="base-max", seeds=1, experiments="sweep,best,search"),
+    ],
+    ids=lambda study: study.name,
+)
+def test_the_plan_is_exactly_the_committed_runs(study):
+    """So `resume_from=results` adopts them all, and trains nothing."""
+    results = Results(replace(study, output_dir=str(ROOT)))
+    records = [Record.load(path) for path in results.path("runs").glob("*.json")]
+    fingerprints = {(record.coarse, record.fine, record.kind): record.data for record in records}
+    plan = run_cells("02_train_sweeps", "plan", study=study)
+    keys = []
+    for run in plan["runs"] + plan["finals"](best_architectures(results.runs)):
+        kind = "points" if run.grid.points else "solid" if run.grid.solid else "surface"
+        keys.append(run.key(fingerprints[run.grid.coarse, run.grid.fine, kind]))
+    assert sorted(keys) == sorted(record.key for record in records)
+
+
+def test_the_paper_recipe_is_the_method_as_published():
+    runs = [run for run in run_cells("02_train_sweeps", "plan", study=Study("paper"))["runs"] if run.stage == "sweep"]
+    main = [run for run in runs if run.recipe.selection == "gradcam" and not run.grid.points]
+    assert len(set(main)) == 4 * 6 * 3 and {run.recipe_name for run in runs} == {"paper"}
+    for run in runs:
+        assert run.grid.solid
+        assert (run.recipe.fraction, run.recipe.views, run.recipe.architecture.channels) == (
+            0.4,
+            1,
+            1,
+        )
+
+
+def test_a_record_is_saved_as_it_was_read(tmp_path):
+    for path in (ROOT / "results" / "runs").glob("*.json"):
+        Record.load(path).save(tmp_path)
+        assert (tmp_path / path.name).read_bytes() == path.read_bytes()
+
+
+def test_the_readme_shows_the_committed_table_2():
+    shown = (ROOT / "README.md").read_text()
+    for row in pd.read_csv(ROOT / "results" / "table2.csv").itertuples():
+        lines = [line for line in shown.splitlines() if f"| {row.method} " in line and row.representation in line]
+        assert any(f" {row.accuracy:.1f} " in line for line in lines), row
