@@ -1,9 +1,11 @@
+import io
+import json
 import os
-import re
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 
 import numpy as np
 import pytest
@@ -11,11 +13,17 @@ import trimesh
 from oracles import box, soup
 
 import mrcnn
-from mrcnn.shapes import files, read
+from mrcnn.shapes import limits, obj, read
 from mrcnn.shapes.off import parse_off
 from mrcnn.shapes.parts import FEATURES, make_part
+from mrcnn.shapes.ply import parse_ply
+from mrcnn.shapes.stl import parse_stl
+from mrcnn.shapes.threemf_model import ModelReader
 
+CASES = Path(__file__).parent / "cases"
+EXPECTED = json.loads((CASES / "expected.json").read_text())
 CLEAN = "OFF\n4 4 0\n0 0 0\n2 0 0\n0 1 0\n0 0 1.5\n3 0 2 1\n3 0 1 3\n3 1 2 3\n3 0 3 2\n"
+PYRAMID = [[-2, -2, 0], [2, -2, 0], [2, 2, 0], [-2, 2, 0], [1, 0, 300]]
 # A U whose fan from the first corner would cover the notch.
 U_CORNERS = [(0, 0), (8, 0), (8, 8), (6, 8), (6, 2), (2, 2), (2, 8), (0, 8)]
 
@@ -34,7 +42,21 @@ def with_columns(keyword, vertex_extra, face_extra=""):
     return "\n".join([keyword, lines[1], *(v + vertex_extra for v in lines[2:6]), *(f + face_extra for f in lines[6:])])
 
 
+@pytest.mark.parametrize("name", EXPECTED)
+def test_awkward_files(name):
+    expected = EXPECTED[name]
+    if "refusal" in expected:
+        with pytest.raises(mrcnn.InputError, match=expected["refusal"]):
+            mrcnn.voxelize(CASES / name, 8, 4)
+        return
+    grid = mrcnn.voxelize(CASES / name, 8, 4)
+    for key, found in (("cells", grid.to_dense().sum()), ("pitch", grid.pitch)):
+        if key in expected:
+            assert found == pytest.approx(expected[key], rel=expected.get("tolerance", 1e-5))
+
+
 OFF_AS_FOUND = {
+    "no keyword": CLEAN.replace("OFF\n", ""),
     "glued counts": CLEAN.replace("OFF\n", "OFF"),
     "counts on its line": CLEAN.replace("OFF\n", "OFF "),
     "no edge count": CLEAN.replace("4 4 0", "4 4"),
@@ -98,21 +120,6 @@ def test_every_format_gives_the_same_grid(tmp_path, bracket, kind):
     assert np.array_equal(cells(path), cells(bracket))
 
 
-def test_stl_as_it_is_found(tmp_path, bracket):
-    binary, text = bracket.export(file_type="stl"), bracket.export(file_type="stl_ascii")
-    named = "solid vertex normal é\n" + text.partition("\n")[2]
-    forms = [
-        b"solid" + binary[5:],
-        binary + b"\0\n",
-        text.upper(),
-        text.replace("\n", "\r"),
-        named.encode("cp1252"),
-        text.encode("utf-16"),
-    ]
-    for content in forms:
-        assert np.array_equal(cells(saved(tmp_path, "part.stl", content)), cells(bracket))
-
-
 @pytest.mark.parametrize("kind", ["glb", "3mf"])
 def test_scenes_are_flattened_with_their_transforms(tmp_path, bracket, kind):
     scene, turn = trimesh.Scene(), trimesh.transformations.euler_matrix(0, 0, np.pi / 2)
@@ -130,62 +137,6 @@ def test_the_up_axis_is_turned_to_z(bracket, up, angles):
     assert np.array_equal(cells(lying, up=up), cells(bracket))
 
 
-def test_point_cloud_files(tmp_path):
-    points = np.random.default_rng(0).integers(0, 999, (200, 3)).astype(float)
-    rows = [" ".join(map(str, point)) for point in points]
-    forms = {
-        "a.xyz": "\n".join(rows),
-        "b.xyz": "X,Y,Z,R\r\n" + "\r\n".join(row.replace(" ", ",") + ",255" for row in rows),
-        "c.ply": trimesh.PointCloud(points).export(file_type="ply"),
-    }
-    for name, content in forms.items():
-        assert np.array_equal(cells(saved(tmp_path, name, content)), cells(points))
-
-
-def step_tetrahedron(corners):
-    """A faceted B-rep in millimetres."""
-    entities = []
-
-    def add(text):
-        entities.append(f"#{len(entities) + 1}={text};")
-        return f"#{len(entities)}"
-
-    def triple(values):
-        return "(" + ",".join(f"{value:.6f}" for value in values) + ")"
-
-    points, faces = [add(f"CARTESIAN_POINT('',{triple(corner)})") for corner in corners], []
-    for a, b, c in ((0, 2, 1), (0, 1, 3), (1, 2, 3), (0, 3, 2)):
-        along = corners[b] - corners[a]
-        axes = [add(f"DIRECTION('',{triple(v)})") for v in (np.cross(along, corners[c] - corners[a]), along)]
-        frame = add(f"AXIS2_PLACEMENT_3D('',{points[a]},{axes[0]},{axes[1]})")
-        loop = add(f"POLY_LOOP('',({points[a]},{points[b]},{points[c]}))")
-        bound, plane = add(f"FACE_OUTER_BOUND('',{loop},.T.)"), add(f"PLANE('',{frame})")
-        faces.append(add(f"FACE_SURFACE('',({bound}),{plane},.T.)"))
-    shell = add(f"CLOSED_SHELL('',({','.join(faces)}))")
-    solid, unit = (add(f"FACETED_BREP('',{shell})"), add("(LENGTH_UNIT()NAMED_UNIT(*)SI_UNIT(.MILLI.,.METRE.))"))
-    space = add(
-        f"(GEOMETRIC_REPRESENTATION_CONTEXT(3)GLOBAL_UNIT_ASSIGNED_CONTEXT(({unit}))REPRESENTATION_CONTEXT('',''))"
-    )
-    shape, context = (add(f"FACETED_BREP_SHAPE_REPRESENTATION('',({solid}),{space})"), add("APPLICATION_CONTEXT('')"))
-    product = add("PRODUCT('part','part','',({}))".format(add(f"PRODUCT_CONTEXT('',{context},'mechanical')")))
-    formation = add(f"PRODUCT_DEFINITION_FORMATION('','',{product})")
-    definition = add(
-        "PRODUCT_DEFINITION('','',{},{})".format(formation, add(f"PRODUCT_DEFINITION_CONTEXT('',{context},'design')"))
-    )
-    add("SHAPE_DEFINITION_REPRESENTATION({},{})".format(add(f"PRODUCT_DEFINITION_SHAPE('','',{definition})"), shape))
-    header = "FILE_DESCRIPTION((''),'2;1');FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));"
-    return "\n".join(
-        ["ISO-10303-21;", "HEADER;", header, "ENDSEC;", "DATA;", *entities, "ENDSEC;", "END-ISO-10303-21;\n"]
-    )
-
-
-def test_step_keeps_its_axes_and_comes_in_millimetres(tmp_path):
-    corners = np.array([[0, 0, 0], [20, 0, 0], [0, 11.3, 0], [0, 0, 14.7]])
-    expected = mrcnn.voxelize(trimesh.Trimesh(corners, parse_off(CLEAN.encode())[1]), 4, 4)
-    found = mrcnn.voxelize(saved(tmp_path, "part.STEP", step_tetrahedron(corners)), 4, 4)
-    assert np.array_equal(found.to_dense(), expected.to_dense()) and found.pitch == pytest.approx(20 / 16)
-
-
 BAD_FILES = {
     "empty.off": ("", "empty"),
     "text.off": ("hello", "must begin with OFF"),
@@ -193,9 +144,9 @@ BAD_FILES = {
     "cut.off": (CLEAN[:-3], "truncated"),
     "index.off": (CLEAN.replace("3 1 2 3", "3 1 2 4"), "line 9: face 3 .* out of range"),
     "negative.off": (CLEAN.replace("3 1 2 3", "3 1 2 -1"), "out of range"),
-    "nan.off": (CLEAN.replace("1.5", "nan"), "line 6: vertex 4 .* finite"),
+    "nan.off": (CLEAN.replace("1.5", "nan"), "NaN"),
     "overflow.off": (CLEAN.replace("1.5", "1e999"), "finite"),
-    "comma.off": (CLEAN.replace("1.5", "1,5"), "line 6"),
+    "comma.off": (CLEAN.replace("1.5", "1,5"), "line 6: .*decimal points"),
     "counts.off": (CLEAN.replace("4 4 0", "999999999999 4 0"), "too short for"),
     "polygon.off": (CLEAN.replace("3 1 2 3", "99999999999 1 2 3"), "face 3"),
     "extra.off": (CLEAN.replace("4 4 0", "4 3 0"), "more rows"),
@@ -205,8 +156,14 @@ BAD_FILES = {
     "nan.obj": ("v 0 0 0\nv 1 0 0\nv 0 nan 0\nf 1 2 3\n", "NaN"),
     "index.obj": ("v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 4\n", "out of range"),
     "cut.obj": ("v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\nf 1 2", "truncated"),
-    "comma.xyz": ("1,5 2,5 3,5\n4,5 5,5 7,5\n", "decimal commas"),
-    "cut.step": ("ISO-10303-21;\nHEADER;", "truncated"),
+    "last.off": (CLEAN.replace("3 0 3 2\n", "3 0 3 4"), "line 10: face 4"),
+    "zero.obj": ("v 0 0 0\nv 1 0 0\nv 0 1 0\nf 0 1 2\n", "line 4: .* out of range"),
+    "windows.obj": ("v 0 0 0\nv 1 0 0\nv 0 1 1.#QNAN\nf 1 2 3\n", "NaN"),
+    "nurbs.obj": ("v 0 0 0\nv 1 1 1\nsurf 0 1 0 1 1 2\n", "NURBS"),
+    "short.stl": ("solid\nvertex 0 0 0\nvertex 1 0 0\nendloop\nendsolid", "line 4: facet 1"),
+    "open.stl": ("solid\nvertex 0 0 0\nvertex 1 0 0\nvertex 0 1 0\nendloop\nendfacet\n", "truncated"),
+    "type.ply": ("ply\nelement vertex 1\nproperty vector x\nend_header\n0\n", "property vector x"),
+    "flat.ply": ("ply\nelement vertex 1\nproperty float x\nend_header\n0\n", "no x, y and z"),
 }
 
 
@@ -223,7 +180,7 @@ def test_a_truncated_file_never_gives_part_of_a_shape(tmp_path, bracket, kind, s
     content = (
         bracket.export(file_type="ply", encoding="ascii") if kind == "ply_ascii" else bracket.export(file_type=kind)
     )
-    with pytest.raises(mrcnn.InputError, match="cut"):
+    with pytest.raises(mrcnn.InputError, match=r"cut\.\w+: truncated"):
         mrcnn.voxelize(saved(tmp_path, f"cut.{kind[:3]}", content[: int(share * len(content))]))
 
 
@@ -233,27 +190,6 @@ def test_bad_sources_raise_input_error(source):
         mrcnn.voxelize(source)
 
 
-def test_limits_are_enforced(tmp_path, monkeypatch):
-    path = saved(tmp_path, "huge.off", CLEAN)
-    monkeypatch.setattr(read, "MAX_TRIANGLES", 3)
-    with pytest.raises(mrcnn.InputError, match="4 triangles .* over the limit"):
-        mrcnn.voxelize(path)
-    os.truncate(path, files.MAX_FILE_BYTES + 1)
-    with pytest.raises(mrcnn.InputError, match="bytes is over the limit"):
-        mrcnn.voxelize(path)
-
-
-def test_folders_and_zips_pass_over_clutter_but_not_shapes(tmp_path):
-    names = ["a/x.OFF", "a/y.igs", "a/._x.off", ".git/z.off", "__MACOSX/a/x.off", "README.txt"]
-    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
-        for name in names:
-            (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
-            archive.write(saved(tmp_path / "set", name, CLEAN), name)
-    for root in ("set", "set.zip"):
-        found = files.find_shapes(tmp_path / root)
-        assert list(found) == ["a/x.OFF", "a/y.igs"] and found["a/x.OFF"].read() == CLEAN.encode()
-
-
 @pytest.mark.parametrize("name", FEATURES)
 def test_built_in_parts_are_closed_solids(name):
     for seed in range(20):
@@ -261,82 +197,149 @@ def test_built_in_parts_are_closed_solids(name):
         assert mesh.is_volume and mesh.volume < mesh.convex_hull.volume
 
 
-def fuzz(rounds):
-    rng, seeds = np.random.default_rng(0), [text.encode() for text in OFF_AS_FOUND.values()]
-    pieces = [
-        b"",
-        b" ",
-        b"\n",
-        b"#",
-        b"-",
-        b".",
-        b"e",
-        b"1",
-        b"4",
-        b"5 0 1",
-        b"\0",
-        b"\xff",
-        b"9" * 30,
-        b"e-400",
-        b"e280",
+def triangles(path):
+    vertices, faces = read.read_shape(path)
+    return vertices[faces]
+
+
+def test_stl_as_it_is_found(tmp_path, bracket):
+    binary, text = bracket.export(file_type="stl"), bracket.export(file_type="stl_ascii")
+    named = "solid vertex normal é\n" + text.partition("\n")[2]
+    forms = [
+        b"solid" + binary[5:],
+        binary + b"\0\n",
+        binary + bytes(500),
+        binary[:80] + bytes(4) + binary[84:],
+        text.upper(),
+        text.replace("\n", "\r"),
+        text.replace("\n", " "),
+        text.replace("endfacet\n", "endfacet\nendsolid a\nsolid b\n", 1),
+        text.rpartition("endsolid")[0],
+        text + "\x1a\0\0",
+        named.encode("cp1252"),
+        text.encode("utf-16"),
     ]
-    outcomes = set()
-    for _ in range(rounds):
-        data = seeds[rng.integers(len(seeds))]
-        for at in rng.integers(len(data), size=rng.integers(1, 4)):
-            data = (
-                data[:at]
-                + pieces[rng.integers(len(pieces))]
-                + data[at + rng.choice([0, 1, 2, 999], p=[0.4, 0.4, 0.1, 0.1]) :]
-            )
-        try:
-            mrcnn.voxelize(read.Shape(*parse_off(data)), 5, 3)
-            outcomes.add("read")
-        except mrcnn.InputError:
-            outcomes.add("refused")
-    assert outcomes == {"read", "refused"}
-
-
-def test_fuzzed_off_files_with_bounds_checks_on(tmp_path):
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    program = "import test_reading; test_reading.fuzz(30_000)"
-    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, env=environment, check=True)
-
-
-def test_a_binary_ply_may_mix_quads_and_triangles(tmp_path):
-    points = np.array([[0, 0, 0], [4, 0, 0], [4, 4, 0], [0, 4, 0], [1, 2, 3]], "<f4")
-    polygons = [[0, 3, 2, 1], [0, 1, 4], [1, 2, 4], [2, 3, 4], [3, 0, 4]]
-    head = "ply\nformat binary_little_endian 1.0\ncomment pièce\nelement vertex 5\n"
-    head += "".join(f"property float {axis}\n" for axis in "xyz")
-    head += "element face 5\nproperty list uchar int vertex_indices\nend_header\n"
-    content = head.encode("cp1252") + points.tobytes()
-    content += b"".join(bytes([len(polygon)]) + np.array(polygon, "<i4").tobytes() for polygon in polygons)
-    assert np.array_equal(cells(saved(tmp_path, "a.ply", content)), cells(trimesh.Trimesh(points).convex_hull))
+    for content in forms:
+        np.testing.assert_allclose(triangles(saved(tmp_path, "part.stl", content)), bracket.triangles, atol=1e-6)
     with pytest.raises(mrcnn.InputError, match="truncated"):
-        mrcnn.voxelize(saved(tmp_path, "a.ply", content[:-13]))
+        triangles(saved(tmp_path, "part.stl", text + "\n" + text[:30]))
 
 
-def test_files_that_would_lose_a_body_or_a_face_are_refused(tmp_path, bracket):
-    stl, step = bracket.export(file_type="stl_ascii"), step_tetrahedron(parse_off(CLEAN.encode())[0])
-    tree = b'{"extensionsRequired": ["KHR_draco_mesh_compression"]}'
-    forms = {
-        "second.stl": (stl + "\n" + stl[:60], "endsolid"),
-        "extra.ply": (bracket.export(file_type="ply", encoding="ascii") + b"3 0 1 2\n", "header says"),
-        "plane.step": (re.sub(r"#\d+=PLANE.*", "", step, count=1), "not defined"),
-        "draco.glb": (b"glTF" + bytes(8) + len(tree).to_bytes(4, "little") + b"JSON" + tree, "draco"),
-        "nurbs.obj": ("v 0 0 0\nv 1 1 1\nsurf 0 1 0 1 1 2\n", "NURBS"),
-        "gap.xyz": ("0,0,0,9\n1,,1,200\n", "empty coordinate"),
-    }
-    for name, (content, cause) in forms.items():
+def test_obj_as_it_is_found(tmp_path):
+    text = "# from C:\\parts\\\nv 0 0 0 1 0 0\n\tv 2 0 \\\n 0 # two\nvn 0 0 1\nvt 0 0\nv\t0 1e0 0\nv nan nan nan\n"
+    text += "o surface\nl 1 4\nf 1 4\nf 1/1/1 -3//1 \\\n3/1 # one\n"
+    for content in (text, text.replace("\n", "\r\n"), text.encode("utf-16")):
+        assert triangles(saved(tmp_path, "a.obj", content)).tolist() == [[[0, 0, 0], [2, 0, 0], [0, 1, 0]]]
+
+
+def pyramid_ply(encoding, coordinate="float", index="int"):
+    """Faces before vertices, a quad among triangles, and other elements and properties all around."""
+    types = {"float": "f4", "double": "f8", "short": "i2", "int": "i4", "uint16": "u2", "uchar": "u1"}
+    head = f"ply\nformat {encoding} 1.0\ncomment pièce, end_header\nelement face 5\nproperty uchar flags\n"
+    head += f"property list uchar {index} vertex_index\nproperty list uchar float texcoord\nelement vertex 5\n"
+    head += "".join(f"property {coordinate} {name}\n" for name in ("z", "quality", "x", "y"))
+    head += "element edge 1\nproperty int vertex1\nend_header\n"
+    rows = [
+        [("uchar", [7, len(face)]), (index, face), ("uchar", [i]), ("float", [0.5] * i)]
+        for i, face in enumerate([[0, 3, 2, 1], [0, 1, 4], [1, 2, 4], [2, 3, 4], [3, 0, 4]])
+    ]
+    rows += [[(coordinate, [z, 9, x, y])] for x, y, z in PYRAMID] + [[("int", [1])]]
+    if encoding == "ascii":
+        body = "".join(" ".join(str(v) for _, values in row for v in values) + "\n" for row in rows).encode()
+    else:
+        order = ">" if "big" in encoding else "<"
+        body = b"".join(np.array(values, order + types[kind]).tobytes() for row in rows for kind, values in row)
+    return head.encode("cp1252") + body
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "binary_little_endian", "binary_big_endian"])
+@pytest.mark.parametrize("types", [("float", "int"), ("double", "uint16"), ("short", "uchar")])
+def test_ply_of_any_layout(tmp_path, encoding, types):
+    content = pyramid_ply(encoding, *types)
+    mesh = trimesh.Trimesh(*read.read_shape(saved(tmp_path, "a.ply", content)), process=False)
+    assert mesh.vertices.tolist() == PYRAMID and mesh.volume == pytest.approx(4 * 4 * 300 / 3)
+    for damaged, cause in ((content[:-9], "truncated"), (content + b"3 0 1 2\n", "more rows")):
         with pytest.raises(mrcnn.InputError, match=cause):
-            mrcnn.voxelize(saved(tmp_path, name, content))
+            read.read_shape(saved(tmp_path, "a.ply", damaged))
 
 
-def test_link_loops_versioned_files_and_windows_zips(tmp_path):
-    (folder := tmp_path / "set" / "a").mkdir(parents=True)
-    saved(folder, "part.prt.1", "x")
-    (folder / "all").symlink_to("..")
-    assert list(files.find_shapes(tmp_path / "set")) == ["a/part.prt.1"]
-    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
-        archive.writestr("a\\x.off", CLEAN)
-    assert files.find_shapes(tmp_path / "set.zip")["a/x.off"].read() == CLEAN.encode()
+@pytest.mark.parametrize("encoding", ["ascii", "binary"])
+def test_ply_with_normals_and_colours(tmp_path, bracket, encoding):
+    painted = trimesh.Trimesh(bracket.vertices, bracket.faces, face_colors=[9, 8, 7, 255])
+    content = painted.export(file_type="ply", encoding=encoding, vertex_normal=True)
+    np.testing.assert_allclose(triangles(saved(tmp_path, "a.ply", content)), bracket.triangles, atol=1e-6)
+
+
+def test_strips_and_bent_polygons_give_closed_surfaces():
+    assert trimesh.Trimesh(*read.read_shape(CASES / "tristrips.ply")).volume == pytest.approx(32 * 16 * 8)
+    assert trimesh.Trimesh(*read.read_shape(CASES / "bent_polygon.obj")).is_watertight
+
+
+@pytest.mark.parametrize("ending", ["off", "stl", "obj", "ply", "glb", "3mf", "step", "igs", "xyz", "pcd"])
+def test_a_file_of_another_kind_is_not_called_truncated(tmp_path, ending):
+    for content in ("<html>Not found</html>\n" * 9, bytes(range(256)) * 9):
+        with pytest.raises(mrcnn.InputError) as error:
+            read.read_shape(saved(tmp_path, f"a.{ending}", content))
+        assert "truncated" not in str(error.value)
+
+
+def test_too_little_memory_is_named(monkeypatch):
+    monkeypatch.setattr(obj, "parse_obj", lambda _: bytearray(2**62))
+    with pytest.raises(mrcnn.InputError, match="too little free memory"):
+        read.read_shape(CASES / "two_corner_face.obj")
+
+
+def test_limits_are_enforced(tmp_path, monkeypatch):
+    path = saved(tmp_path, "huge.off", CLEAN)
+    monkeypatch.setattr(limits, "MAX_TRIANGLES", 3)
+    for name in (path, *(CASES / n for n in ("end_solid.stl", "nan_points.ply", "points.csv", "item_path.3mf"))):
+        with pytest.raises(mrcnn.InputError, match="over the limit"):
+            mrcnn.voxelize(name)
+    os.truncate(path, limits.MAX_FILE_BYTES + 1)
+    with pytest.raises(mrcnn.InputError, match="bytes is over the limit"):
+        mrcnn.voxelize(path)
+
+
+def test_meshes_are_read_without_other_formats_libraries():
+    names = [str(CASES / name) for name in ("no_keyword.off", "end_solid.stl", "morph.glb", "item_path.3mf")]
+    program = f"import sys, mrcnn; [mrcnn.voxelize(name) for name in {names}]; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "mrcnn.shapes.glb" in modules
+    assert not {"trimesh", "pandas", "pypcd4", "cascadio", "torch", "matplotlib"} & set(modules)
+
+
+def fuzz(rounds):
+    """A read or write out of bounds raises IndexError."""
+    with zipfile.ZipFile(CASES / "same_partnumber.3mf") as archive:
+        model = archive.read("3D/3dmodel.model")
+    usual_ply = [(CASES / name).read_bytes() for name in ("tristrips.ply", "utm_float.ply")]
+    seeds = {
+        parse_off: [text.encode() for text in OFF_AS_FOUND.values()],
+        obj.parse_obj: [(CASES / "bent_polygon.obj").read_bytes()],
+        parse_stl: [(CASES / "end_solid.stl").read_bytes()],
+        parse_ply: [pyramid_ply("ascii"), pyramid_ply("binary_big_endian"), *usual_ply],
+        lambda data: ModelReader().read("", io.BytesIO(data)): [model],
+    }
+    pieces = [b"", b" ", b"\n", b"\0", b"9" * 30, *b'# - . e 1 4 \xff e-400 e280 \\ / " <vertex> nan'.split()]
+    rng = np.random.default_rng(0)
+    for parse, samples in seeds.items():
+        outcomes = set()
+        for _ in range(rounds):
+            data = samples[rng.integers(len(samples))]
+            for at in rng.integers(len(data), size=rng.integers(1, 4)):
+                removed = rng.choice([0, 1, 2, 9999], p=[0.4, 0.4, 0.1, 0.1])
+                data = data[:at] + pieces[rng.integers(len(pieces))] + data[at + removed :]
+            try:
+                parse(data)
+                outcomes.add("read")
+            except IndexError:
+                raise
+            except (ValueError, LookupError, ExpatError):
+                outcomes.add("refused")
+        assert outcomes == {"read", "refused"}
+
+
+def test_fuzzed_files_with_bounds_checks_on(tmp_path):
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_OPT": "0"}
+    program = "import test_reading; test_reading.fuzz(2500)"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, env=environment, check=True)

@@ -2,22 +2,48 @@
 
 import os
 import re
+import warnings
 import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from mrcnn.errors import InputError
+from mrcnn.shapes.limits import check_bytes
 from mrcnn.storage import StrPath, reading
 
-MAX_FILE_BYTES = 2**31
-FORMATS = ("off", "stl", "obj", "ply", "glb", "3mf", "step", "stp", "xyz")
-# These hold shapes too, so passing over them like a README would drop shapes silently.
+# Each ending's reader: a module of this package, and its function.
+FORMATS = {
+    "off": ("off", "parse_off"),
+    "stl": ("stl", "parse_stl"),
+    "obj": ("obj", "parse_obj"),
+    "ply": ("ply", "parse_ply"),
+    "glb": ("glb", "parse_glb"),
+    "3mf": ("threemf", "parse_3mf"),
+    **dict.fromkeys(("step", "stp"), ("cad", "parse_step")),
+    **dict.fromkeys(("iges", "igs"), ("cad", "parse_iges")),
+    **dict.fromkeys(("xyz", "txt", "csv", "asc"), ("tables", "parse_table")),
+    "pts": ("tables", "parse_pts"),
+    "pcd": ("pcd", "parse_pcd"),
+}
+# These hold shapes too, so they count as bad files.
 _UNREADABLE_FORMATS = (
-    *("iges", "igs", "sldprt", "sldasm", "ipt", "iam", "catpart", "prt", "x_t", "x_b", "sat", "jt"),
-    *("f3d", "fcstd", "3dm", "brep", "fbx", "dae", "3ds", "gltf", "wrl", "amf", "skp", "pcd"),
-    *("stpz", "dxf", "dwg", "par", "asm", "catproduct", "vtk", "vtp", "pts", "las", "laz", "e57", "usdz", "blend"),
+    *("sldprt", "sldasm", "ipt", "iam", "catpart", "prt", "x_t", "x_b", "sat", "jt"),
+    *("f3d", "fcstd", "3dm", "brep", "fbx", "dae", "3ds", "gltf", "wrl", "amf", "skp"),
+    *("stpz", "dxf", "dwg", "par", "asm", "catproduct", "vtk", "vtp", "las", "laz", "e57", "usdz", "blend"),
 )
+_TEXT_FORMATS = ("txt", "csv", "asc")  # points in some folders, notes and labels in most
+_SHAPE_FORMATS = [name for name in (*FORMATS, *_UNREADABLE_FORMATS) if name not in _TEXT_FORMATS]
+_SHAPE_NAME = re.compile(rf"\.({'|'.join(_SHAPE_FORMATS)})(\.(\d+|gz|bz2|xz|zip))?$", re.I)
+# What is known to lie beside shapes and to be none: notes, labels, materials, pictures and scripts.
+_COMPANION_NAME = re.compile(
+    r"(^|/)((readme|licen[cs]e|copying|labels|classes)(\.[^/]*)?|thumbs\.db|desktop\.ini)$"
+    r"|\.(md|rst|pdf|html?|docx?|xlsx?|json|ya?ml|toml|log|seg|face_truth|mtl|png|jpe?g|gif|bmp|tiff?|py|ipynb|m|sh)$",
+    re.I,
+)
+_THREE_NUMBERS = re.compile(rb"""\d\.?[",;| \t]++[-+.\d][-+.\deE]*+[",;| \t]++[-+]?\.?\d""")
+NAMED_AT_MOST = 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +52,7 @@ class ShapeFile:
 
     path: Path
     member: str = ""
+    fault: str = ""  # why it cannot be read, if its folder or zip already shows that
 
     def __str__(self) -> str:
         return str(self.path / self.member)
@@ -42,12 +69,19 @@ class ShapeFile:
         status = self.path.stat()
         return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
+    def open(self) -> IO[bytes]:
+        return _archive(self.path).open(self.member) if self.member else self.path.open("rb")
+
     def read(self) -> bytes:
-        if (size := self.stamp()[0]) > MAX_FILE_BYTES:
-            raise InputError(f"{size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
+        if self.fault:
+            raise InputError(self.fault)
+        if _is_broken_link(self.path):
+            raise InputError(f"is a broken link to {self.path.readlink()}")
+        check_bytes(size := self.stamp()[0])
         if size == 0:
             raise InputError("the file is empty")
-        return _archive(self.path).read(self.member) if self.member else self.path.read_bytes()
+        with self.open() as stream:
+            return stream.read(size)  # no more, whatever a zip's data would unpack to
 
 
 def _archive(path: Path) -> zipfile.ZipFile:
@@ -62,9 +96,16 @@ def _open_archive(path: Path, _changed_at: int) -> zipfile.ZipFile:
         return zipfile.ZipFile(path)
 
 
-def _members(path: Path) -> dict[str, str]:
-    """Each member by its relative name. Some Windows tools write backslashes."""
-    return {name.replace("\\", "/").lstrip("/"): name for name in _archive(path).namelist()}
+def _members(path: Path) -> dict[str, ShapeFile]:
+    """Each member by the relative name that unzip gives it: without ../, and with Windows' slashes turned."""
+    members: dict[str, ShapeFile] = {}
+    contents: dict[str, set[tuple[int, int]]] = {}
+    for entry in _archive(path).infolist():
+        name = re.sub(r"(?<![^/])(\.{0,2}/)+", "", entry.filename.replace("\\", "/"))
+        contents.setdefault(name, set()).add((entry.file_size, entry.CRC))
+        fault = f"the zip holds {len(contents[name])} different files called {name}" if len(contents[name]) > 1 else ""
+        members[name] = ShapeFile(path, entry.filename, fault)
+    return members
 
 
 def is_collection(path: StrPath) -> bool:
@@ -83,23 +124,51 @@ def list_entries(root: StrPath) -> list[str]:
             names += [f"{prefix}{name}/" for name in folders] + [prefix + name for name in files]
     elif root.exists():
         with reading(root, "folder or zip"):
-            names = list(_members(root))
+            names = list(filter(None, _members(root)))
     else:
         raise InputError(f"{root}: no such folder or zip")
     return sorted(name for name in names if all(map(_is_visible, PurePosixPath(name).parts)))
 
 
 def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
-    """The shape files under a folder or in a zip, by relative name."""
+    """The shape files under a folder or in a zip, by relative name. A warning names what else may be a shape."""
     root = Path(root).expanduser()
-    ending = re.compile(rf"\.({'|'.join(FORMATS + _UNREADABLE_FORMATS)})(\.(\d+|gz|bz2|xz|zip))?$", re.I)
-    names = list(filter(ending.search, list_entries(root)))
-    if not names:
-        raise InputError(f"{root}: holds no shape files ({', '.join(FORMATS)})")
-    if root.is_dir():
-        return {name: ShapeFile(root / name) for name in names}
-    members = _members(root)
-    return {name: ShapeFile(root, members[name]) for name in names}
+    names = [name for name in list_entries(root) if not name.endswith("/")]
+    files = {name: ShapeFile(root / name) for name in names} if root.is_dir() else _members(root)
+    shapes = {name: files[name] for name in names if _SHAPE_NAME.search(name)}
+    others = [name for name in names if name not in shapes and not _COMPANION_NAME.search(name)]
+    others = [name for name in others if files[name].format not in _TEXT_FORMATS or _may_hold_points(files[name])]
+    # Beside other shapes, a table of numbers is more likely to be their measurements than a cloud.
+    shapes = shapes or {name: files[name] for name in others if files[name].format in _TEXT_FORMATS}
+    passed = [f"\n  {name}: {_why_passed_over(files[name])}" for name in others if name not in shapes]
+    listing = "".join(passed[:NAMED_AT_MOST])
+    if len(passed) > NAMED_AT_MOST:
+        listing += f"\n  and {len(passed) - NAMED_AT_MOST:,} more"
+    if not shapes:
+        raise InputError(f"{root}: holds no shape files ({', '.join(FORMATS)}){listing}")
+    if passed:
+        warnings.warn(f"{root}: passed over {len(passed):,} file(s):{listing}", stacklevel=2)
+    return shapes
+
+
+def _may_hold_points(file: ShapeFile) -> bool:
+    try:
+        with reading(file, "table"), file.open() as stream:
+            return bool(_THREE_NUMBERS.search(stream.read(4096).replace(b"\0", b"")))
+    except InputError:
+        return True  # so that it is named
+
+
+def _why_passed_over(file: ShapeFile) -> str:
+    if _is_broken_link(file.path):
+        return "a broken link"
+    if file.format in _TEXT_FORMATS:
+        return "a table beside other shapes; if it holds points, end its name in .xyz"
+    return "an archive; unpack it" if file.format in ("zip", "7z", "rar", "tar", "gz", "xz") else "an unknown ending"
+
+
+def _is_broken_link(path: Path) -> bool:
+    return path.is_symlink() and not path.exists()
 
 
 def _is_visible(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Any supported source as plain arrays."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,9 +9,12 @@ import numpy as np
 
 from mrcnn.errors import InputError
 from mrcnn.shapes.files import FORMATS, ShapeFile
-from mrcnn.shapes.off import parse_off
+from mrcnn.shapes.limits import MAX_TRIANGLES as MAX_TRIANGLES
+from mrcnn.shapes.limits import check_triangles
+from mrcnn.shapes.polygons import Arrays, check_indices
+from mrcnn.shapes.scenes import flatten
 
-MAX_TRIANGLES = 50_000_000
+DEFAULT_RESOLUTION = 256
 UP_AXES = ("auto", "x", "y", "z")
 # Right-handed turns that bring the named axis to +z, as (source axis of each column, signs).
 _TURNS = {"x": ([2, 1, 0], [-1, 1, 1]), "y": ([0, 2, 1], [1, -1, 1])}
@@ -30,22 +34,23 @@ def describe(source: Any) -> str:
     return str(source) if isinstance(source, ShapeFile) else f"<{type(source).__name__}>"
 
 
-def read_shape(source: Any, up: str = "z") -> Shape:
-    """Read a file, a trimesh object or (n, 3) points, turned so that the axis `up` becomes z."""
+def read_shape(source: Any, up: str = "z", resolution: int = DEFAULT_RESOLUTION) -> Shape:
+    """Read a file, a trimesh object or (n, 3) points, turned so that the axis `up` becomes z.
+
+    STEP and IGES are meshed finely enough for `resolution` cells along the shape's longest side.
+    """
     source = as_source(source)
     if up == "auto":
         up = "y" if isinstance(source, ShapeFile) and source.format == "glb" else "z"
-    vertices, faces = _read_file(source) if isinstance(source, ShapeFile) else _arrays(source)
+    vertices, faces = _read_file(source, resolution) if isinstance(source, ShapeFile) else _arrays(source)
     if vertices.size == 0:
         raise InputError("holds no geometry")
     if vertices.ndim != 2 or vertices.shape[1] != 3:
         raise InputError(f"points must have the shape (n, 3), not {vertices.shape}")
-    if (count := len(faces) or len(vertices)) > MAX_TRIANGLES:
-        raise InputError(f"{count:,} triangles or points is over the limit of {MAX_TRIANGLES:,}")
+    check_triangles(len(faces) or len(vertices))
     if len(faces) and (faces.ndim != 2 or faces.shape[1] != 3):
         raise InputError(f"faces must have the shape (n, 3), not {faces.shape}")
-    if len(faces) and (faces.min() < 0 or faces.max() >= len(vertices)):
-        raise InputError(f"a face has an index out of range (0 to {len(vertices) - 1})")
+    check_indices(faces, len(vertices))
     if up != "z":
         columns, signs = _TURNS[up]
         vertices = vertices[:, columns] * signs
@@ -60,23 +65,29 @@ def sample_points(shape: Shape, count: int) -> Shape:
     return Shape(np.array(points), shape.faces[:0])
 
 
-def _read_file(file: ShapeFile) -> tuple[np.ndarray, np.ndarray]:
+def _read_file(file: ShapeFile, resolution: int) -> Arrays:
     if not file.member and file.path.is_dir():
         raise InputError("is a folder, not a shape file")
     if file.format not in FORMATS:
         raise InputError(f"unknown format; save it as one of {', '.join(FORMATS)}")
-    data = file.read()
-    if file.format == "off":
-        return parse_off(data)
-    from mrcnn.shapes.formats import parse_with_trimesh  # OFF users do not wait for trimesh
+    module, function = FORMATS[file.format]
+    parse = getattr(import_module(f"mrcnn.shapes.{module}"), function)  # nobody waits for another format's library
+    try:
+        data = file.read()
+        vertices, faces = parse(data, resolution, str(file)) if module == "cad" else parse(data)
+    except MemoryError:
+        raise InputError("there is too little free memory to read it") from None
+    except (InputError, OSError):
+        raise
+    except Exception as error:  # a library, or a look-up in a header, raises whatever it trips on
+        raise InputError(f"not a valid {file.format.upper()} file ({type(error).__name__}: {error})") from error
+    if not len(faces):  # depth cameras store NaN where they measured nothing
+        vertices = vertices[~np.isnan(vertices).any(axis=1)]
+    return vertices, faces
 
-    return parse_with_trimesh(data, file.format)
 
-
-def _arrays(source: Any) -> tuple[np.ndarray, np.ndarray]:
+def _arrays(source: Any) -> Arrays:
     if hasattr(source, "graph"):
-        from mrcnn.shapes.formats import flatten
-
         return flatten(source)
     try:
         vertices = np.asarray(getattr(source, "vertices", source), np.float64)
