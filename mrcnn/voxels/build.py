@@ -17,8 +17,9 @@ from mrcnn.voxels.grid import Voxels, check_resolution
 from mrcnn.voxels.lattice import Placed, place
 from mrcnn.voxels.spans import surface_slabs, to_rows
 
-# trimesh's readers hold the GIL. Past this much work for them, processes repay their start.
-PROCESS_POOL_FILES, PROCESS_POOL_BYTES = 2000, 200_000_000
+# The other formats' readers hold the GIL. Past this much work for them, processes repay their start.
+THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb", "3mf")
+PROCESS_POOL_FILES, PROCESS_POOL_BYTES = 2000, 20_000_000
 CUDA_BATCH_BYTES = 2**26
 
 
@@ -61,7 +62,7 @@ def voxelize_many(
     from tqdm import tqdm
 
     sources = [as_source(source) for source in sources]
-    slow = [s for s in sources if isinstance(s, ShapeFile) and s.format != "off" and s.path.exists()]
+    slow = [s for s in sources if isinstance(s, ShapeFile) and s.format not in THREADED_FORMATS and s.path.exists()]
     heavy = len(slow) > PROCESS_POOL_FILES or sum(s.stamp()[0] for s in slow) > PROCESS_POOL_BYTES
     fitting = CUDA_BATCH_BYTES * 8 // (settings.coarse * settings.fine) ** 3
     batch = max(1, min(16, fitting, len(sources) // (4 * cpu_count())))
@@ -112,7 +113,7 @@ def _rasterizer(device: str) -> Callable[[list[Placed]], Iterable[Iterable[np.nd
 def _place(source: Any, settings: GridSettings) -> Placed | InputError:
     try:
         with reading(describe(source), "shape"):
-            shape = read_shape(source, settings.up)
+            shape = read_shape(source, settings.up, settings.coarse * settings.fine)
             if settings.points and len(shape.faces):
                 shape = sample_points(shape, settings.points)
             return place(shape, settings.coarse * settings.fine)
