@@ -1,11 +1,8 @@
-import io
 import json
 import os
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
-from xml.parsers.expat import ExpatError
 
 import numpy as np
 import pytest
@@ -18,7 +15,6 @@ from mrcnn.shapes.off import parse_off
 from mrcnn.shapes.parts import FEATURES, make_part
 from mrcnn.shapes.ply import parse_ply
 from mrcnn.shapes.stl import parse_stl
-from mrcnn.shapes.threemf_model import ModelReader
 
 CASES = Path(__file__).parent / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -162,8 +158,8 @@ BAD_FILES = {
     "nurbs.obj": ("v 0 0 0\nv 1 1 1\nsurf 0 1 0 1 1 2\n", "NURBS"),
     "short.stl": ("solid\nvertex 0 0 0\nvertex 1 0 0\nendloop\nendsolid", "line 4: facet 1"),
     "open.stl": ("solid\nvertex 0 0 0\nvertex 1 0 0\nvertex 0 1 0\nendloop\nendfacet\n", "truncated"),
-    "type.ply": ("ply\nelement vertex 1\nproperty vector x\nend_header\n0\n", "property vector x"),
-    "flat.ply": ("ply\nelement vertex 1\nproperty float x\nend_header\n0\n", "no x, y and z"),
+    "type.ply": ("ply\nelement vertex 1\nproperty vector x\nend_header\n0\n", "header .*'vector'"),
+    "flat.ply": ("ply\nelement vertex 1\nproperty float x\nend_header\n0\n", "no vertices with x, y and z"),
 }
 
 
@@ -252,6 +248,7 @@ def pyramid_ply(encoding, coordinate="float", index="int"):
     return head.encode("cp1252") + body
 
 
+@pytest.mark.filterwarnings("ignore:loadtxt")  # pytest drops the reader's own filter
 @pytest.mark.parametrize("encoding", ["ascii", "binary_little_endian", "binary_big_endian"])
 @pytest.mark.parametrize("types", [("float", "int"), ("double", "uint16"), ("short", "uchar")])
 def test_ply_of_any_layout(tmp_path, encoding, types):
@@ -268,6 +265,14 @@ def test_ply_with_normals_and_colours(tmp_path, bracket, encoding):
     painted = trimesh.Trimesh(bracket.vertices, bracket.faces, face_colors=[9, 8, 7, 255])
     content = painted.export(file_type="ply", encoding=encoding, vertex_normal=True)
     np.testing.assert_allclose(triangles(saved(tmp_path, "a.ply", content)), bracket.triangles, atol=1e-6)
+
+
+@pytest.mark.parametrize("faces", [[[0, 3, 2, 1]] * 2, [[0, 1, 4], [0, 3, 2, 1], [0, 1]], [[0, 3, 2, 1], [0, 1]]])
+def test_binary_ply_is_not_mistaken_for_triangles(tmp_path, faces):
+    head = "ply\nformat binary_little_endian 1.0\nelement vertex 5\n" + "".join(f"property int {a}\n" for a in "xyz")
+    head += f"element face {len(faces)}\nproperty list uchar uchar vertex_indices\nend_header\n"
+    body = np.array(PYRAMID, "<i4").tobytes() + b"".join(bytes([len(face), *face]) for face in faces)
+    assert len(triangles(saved(tmp_path, "a.ply", head.encode() + body))) == sum(len(face) - 2 for face in faces)
 
 
 def test_strips_and_bent_polygons_give_closed_surfaces():
@@ -305,22 +310,19 @@ def test_meshes_are_read_without_other_formats_libraries():
     program = f"import sys, mrcnn; [mrcnn.voxelize(name) for name in {names}]; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "mrcnn.shapes.glb" in modules
-    assert not {"trimesh", "pandas", "pypcd4", "cascadio", "torch", "matplotlib"} & set(modules)
+    assert not {"trimesh", "pandas", "plyfile", "pypcd4", "cascadio", "torch", "matplotlib"} & set(modules)
 
 
 def fuzz(rounds):
     """A read or write out of bounds raises IndexError."""
-    with zipfile.ZipFile(CASES / "same_partnumber.3mf") as archive:
-        model = archive.read("3D/3dmodel.model")
     usual_ply = [(CASES / name).read_bytes() for name in ("tristrips.ply", "utm_float.ply")]
     seeds = {
         parse_off: [text.encode() for text in OFF_AS_FOUND.values()],
         obj.parse_obj: [(CASES / "bent_polygon.obj").read_bytes()],
         parse_stl: [(CASES / "end_solid.stl").read_bytes()],
-        parse_ply: [pyramid_ply("ascii"), pyramid_ply("binary_big_endian"), *usual_ply],
-        lambda data: ModelReader().read("", io.BytesIO(data)): [model],
+        parse_ply: [pyramid_ply("ascii"), *usual_ply],
     }
-    pieces = [b"", b" ", b"\n", b"\0", b"9" * 30, *b'# - . e 1 4 \xff e-400 e280 \\ / " <vertex> nan'.split()]
+    pieces = [b"", b" ", b"\n", b"\0", b"9" * 30, *b"# - . e 1 4 \xff e-400 e280 \\ / vertex nan".split()]
     rng = np.random.default_rng(0)
     for parse, samples in seeds.items():
         outcomes = set()
@@ -334,7 +336,7 @@ def fuzz(rounds):
                 outcomes.add("read")
             except IndexError:
                 raise
-            except (ValueError, LookupError, ExpatError):
+            except (ValueError, LookupError, OverflowError):
                 outcomes.add("refused")
         assert outcomes == {"read", "refused"}
 

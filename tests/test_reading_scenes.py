@@ -10,7 +10,6 @@ import trimesh
 from test_reading import saved
 
 import mrcnn
-from mrcnn.shapes import threemf_model
 from mrcnn.shapes.read import read_shape
 
 CUBE = trimesh.creation.box(bounds=[[0, 0, 0], [1, 1, 1]])
@@ -125,6 +124,8 @@ def bambu(role):
 
 
 CURA = '<metadatagroup><metadata name="cura:anti_overhang_mesh">True</metadata></metadatagroup>'
+SLICES = '<q:slicestack id="9"><q:slice><q:vertices><q:vertex x="5" y="5"/></q:vertices></q:slice></q:slicestack>'
+CORE = f'xmlns:c="{SCHEMAS}/core/2015/02"'
 LINK = '<Relationships><Relationship Target="/other.model" Type="http://x/3dmodel"/></Relationships>'
 PACKAGES = {  # with the low x of each cube, and its side
     "nested": (
@@ -142,14 +143,16 @@ PACKAGES = {  # with the low x of each cube, and its side
     "end tags": (package(model(mesh(0).replace('"/><vertex', '">\n</vertex> <vertex'))), [0], 1),
     "painted": (package(model(mesh(0).replace(" v1", ' q:v3="9" paint="a/>b" v10="x" v1'))), [0], 1),
     "comments": (package(model(mesh(0).replace("<vertex", '<!-- <vertex x="9" y="9" z="9"/> --><vertex'))), [0], 1),
-    "prefixes": (package(model(mesh(0).replace("<vertex", "<q:vertex"))), [0], 1),
+    "slices": (package(model(mesh(0)).replace("</resources>", SLICES + "</resources>")), [0], 1),
+    "foreign names": (package(model('<q:model unit="inch"/><q:item/><q:object id="1"/>' + mesh(0))), [0], 1),
+    "UTF-16": (package(model(mesh(0)).encode("utf-16")), [0], 1),
+    "character references": (package(model(mesh(0).replace("1.0", "&#49;"))), [0], 1),
+    "prefixes": (package(model(mesh(0).replace("<vertex", "<c:vertex"), attributes=CORE)), [0], 1),
 }
 
 
-@pytest.mark.parametrize("chunk", [100, 2**20])
 @pytest.mark.parametrize("name", PACKAGES)
-def test_3mf_gives_what_is_built(tmp_path, monkeypatch, name, chunk):
-    monkeypatch.setattr(threemf_model, "_CHUNK_BYTES", chunk)
+def test_3mf_gives_what_is_built(tmp_path, name):
     content, shifts, side = PACKAGES[name]
     vertices, faces = read_shape(saved(tmp_path, "a.3mf", content))
     found = sorted(vertices[faces].reshape(-1, 12, 3, 3).tolist())
@@ -163,6 +166,7 @@ REFUSED = {
     "missing.3mf": (package(model(components((4, 0)))), "object 4 is missing"),
     "loop.3mf": (package(model(components((1, 0)))), "contains itself"),
     "comma.3mf": (package(model(mesh(0).replace("1.0", "1,0"))), "not a number"),
+    "fraction.3mf": (package(model(mesh(0).replace('v1="7"', 'v1="6.5"'))), "not a number"),
     "index.3mf": (package(model(mesh(0).replace('v1="7"', 'v1="8"'), mesh(3), build=[1, 2])), "out of range"),
     "draco.glb": (glb([TRIANGLE], extensionsRequired=["KHR_draco_mesh_compression"]), "draco"),
     "outside.glb": (glb([TRIANGLE], buffers=[{"uri": "a.bin"}]), "another file"),
@@ -179,7 +183,6 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_refusals_name_the_cause_before_memory_is_spent(tmp_path, name):
     content, cause = REFUSED[name]
-    read_shape(saved(tmp_path, "compiles.3mf", package(model(mesh(0)))))
     tracemalloc.start()
     try:
         with pytest.raises(mrcnn.InputError, match=cause):

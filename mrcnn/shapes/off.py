@@ -26,25 +26,32 @@ def parse_off(data: bytes) -> Arrays:
         raise InputError(f"truncated: too short for {n_vertices:,} vertices and {n_faces:,} faces")
     check_triangles(n_faces or n_vertices)
     check_vertices(n_vertices)
+    vertices, sizes, corners = read_rows(data, header.end(), n_vertices, n_faces, may_list_edges=n_edges > 0)
+    return vertices, triangulate(vertices, sizes, corners)
+
+
+def read_rows(
+    data: bytes, at: int, n_vertices: int, n_faces: int, may_list_edges: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The vertices, the size of each face and all their corners, from the lines after the one that `at` is on."""
     text, vertices = np.frombuffer(data, np.uint8), np.empty((n_vertices, 3))
-    at, done = read_vertices(text, header.end(), vertices)
+    at, done = _read_vertices(text, at, vertices)
     if done < n_vertices:
         raise fault(data, at, f"vertex {done + 1} of {n_vertices} is not three finite numbers")
     sizes = np.empty(n_faces, np.int32)
     corners = np.empty((len(data) - at) // 2 + 1, np.int32)  # an index takes two bytes or more
-    at, done = read_faces(text, at, n_vertices, sizes, corners)
+    at, done = _read_faces(text, at, n_vertices, sizes, corners)
     if done < n_faces:
         cause = f"face {done + 1} of {n_faces} is incomplete or has an index out of range"
         raise fault(data, at, f"{cause} (0 to {n_vertices - 1})")
-    # Some writers list the edges after the faces; any other row means that a count is too low.
-    next_numbers = re.compile(rb"[^\r\n]*+" + _GAP + rb"\d+[ \t]+\d" + (rb"+[ \t]+\d" if n_edges else b""))
-    if extra := next_numbers.match(data, at):
-        raise fault(data, extra.end() - 1, f"there are more rows than the {n_faces} faces of the header")
-    return vertices, triangulate(vertices, sizes, corners[: sizes.sum()])
+    row = rb"(?:[-+.\d][^\s#]*[ \t]+){%d}[-+.\d]" % (2 if may_list_edges else 1)  # an edge is two numbers
+    if extra := re.compile(rb"[^\r\n]*+" + _GAP + row).match(data, at):
+        raise fault(data, extra.end() - 1, "there are more rows than the header says")
+    return vertices, sizes, corners[: sizes.sum()]
 
 
 @kernel
-def read_vertices(text: np.ndarray, at: int, vertices: np.ndarray) -> tuple[int, int]:
+def _read_vertices(text: np.ndarray, at: int, vertices: np.ndarray) -> tuple[int, int]:
     for row in range(len(vertices)):
         complete, at = point(text, next_row(text, at), vertices, row)
         if not complete:
@@ -53,7 +60,7 @@ def read_vertices(text: np.ndarray, at: int, vertices: np.ndarray) -> tuple[int,
 
 
 @kernel
-def read_faces(text: np.ndarray, at: int, n_vertices: int, sizes: np.ndarray, corners: np.ndarray) -> tuple[int, int]:
+def _read_faces(text: np.ndarray, at: int, n_vertices: int, sizes: np.ndarray, corners: np.ndarray) -> tuple[int, int]:
     filled = 0
     for row in range(len(sizes)):
         start = next_row(text, at)

@@ -47,6 +47,7 @@ def without_loose_edges(sizes: np.ndarray, corners: np.ndarray) -> tuple[np.ndar
 
 def unroll_strips(corners: np.ndarray) -> np.ndarray:
     """The triangles of strips, which are parted by -1 or joined by repeating an index."""
+    check_triangles((corners != -1).sum() - 2)
     triangles = np.column_stack([corners[:-2], corners[1:-1], corners[2:]])
     position = np.arange(len(triangles))
     last_break = np.maximum.accumulate(np.where(triangles[:, 0] == -1, position, -1))

@@ -18,7 +18,7 @@ from mrcnn.voxels.lattice import Placed, place
 from mrcnn.voxels.spans import surface_slabs, to_rows
 
 # The other formats' readers hold the GIL. Past this much work for them, processes repay their start.
-THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb", "3mf")
+THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb")
 PROCESS_POOL_FILES, PROCESS_POOL_BYTES = 2000, 20_000_000
 CUDA_BATCH_BYTES = 2**26
 
