@@ -1,27 +1,27 @@
-"""Wavefront OBJ files: their vertices and faces."""
+"""Wavefront OBJ files: their vertices and faces. assimp is several times slower, in single precision."""
 
 import numpy as np
 
-from mrcnn.compiled import helper, kernel
+from mrcnn.compiled import kernel
 from mrcnn.errors import InputError
 from mrcnn.shapes.limits import MAX_TRIANGLES, check_triangles
 from mrcnn.shapes.polygons import Arrays, open_edges, triangulate, without_loose_edges
 from mrcnn.shapes.text import (
+    BACKSLASH,
     HASH,
-    NOT_A_NUMBER,
     SPACE,
     fault,
-    field,
     next_row,
     number,
     peek,
     plain_text,
+    point,
     skip_blank_lines,
     skip_blanks,
     spells,
 )
 
-_V, _F, _SLASH, _BACKSLASH = b"vf/\\"
+_V, _F, _SLASH = b"vf/"
 _SURF = tuple(b"surf")
 _DONE, _BAD_VERTEX, _BAD_FACE, _NURBS = range(4)
 _CAUSES = {
@@ -62,36 +62,25 @@ def _read_rows(
     while at < len(text):
         keyword = peek(text, at) if peek(text, at + 1) <= SPACE else 0
         if keyword == _V:
-            at += 1
-            for axis in range(3):
-                vertices[n_vertices, axis], at = field(text, _next_word(text, at))
-                if vertices[n_vertices, axis] == NOT_A_NUMBER:
-                    return _BAD_VERTEX, at, n_vertices, n_faces
+            complete, at = point(text, at + 1, vertices, n_vertices)
+            if not complete:
+                return _BAD_VERTEX, at, n_vertices, n_faces
             n_vertices += 1
         elif keyword == _F:
-            at, first = _next_word(text, at + 1), n_corners
+            at, first = skip_blanks(text, at + 1), n_corners
             while peek(text, at) > SPACE and peek(text, at) != HASH:
                 index, end = number(text, at)
                 index += n_vertices if index < 0 else -1  # from 1, or backwards from the latest vertex
-                is_alone = peek(text, end) <= SPACE or peek(text, end) in (_SLASH, _BACKSLASH, HASH)
+                is_alone = peek(text, end) <= SPACE or peek(text, end) in (_SLASH, BACKSLASH, HASH)
                 if not (is_alone and 0 <= index < 2**31 and index == int(index)):
                     return _BAD_FACE, at, n_vertices, n_faces
                 corners[n_corners] = index
-                while peek(text, end) > SPACE and peek(text, end) != _BACKSLASH and peek(text, end) != HASH:
+                while peek(text, end) > SPACE and peek(text, end) != BACKSLASH and peek(text, end) != HASH:
                     end += 1  # its texture and normal
-                at, n_corners = _next_word(text, end), n_corners + 1
+                at, n_corners = skip_blanks(text, end), n_corners + 1
             sizes[n_faces] = n_corners - first
             n_faces += 1
         elif spells(text, at, _SURF) and peek(text, at + len(_SURF)) <= SPACE:
             return _NURBS, at, n_vertices, n_faces
         at = next_row(text, at)
     return _DONE, at, n_vertices, n_faces
-
-
-@helper
-def _next_word(text: np.ndarray, at: int) -> int:
-    """Skip blanks, and a line break after a backslash."""
-    at = skip_blanks(text, at)
-    if peek(text, at) == _BACKSLASH and peek(text, at + 1) <= SPACE:
-        return skip_blank_lines(text, at + 1)
-    return at

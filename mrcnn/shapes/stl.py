@@ -1,4 +1,4 @@
-"""STL files, binary and ASCII."""
+"""STL files, binary and ASCII. pyvista-stl is no faster, and misreads cut files and decimal commas in silence."""
 
 import re
 

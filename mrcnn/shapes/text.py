@@ -8,7 +8,7 @@ import numpy as np
 from mrcnn.compiled import helper
 from mrcnn.errors import InputError
 
-TAB, LF, CR, SPACE, HASH = b"\t\n\r #"
+TAB, LF, CR, SPACE, HASH, BACKSLASH = b"\t\n\r #\\"
 LOWER_CASE = 32  # or-ed into a letter
 NOT_A_NUMBER = np.inf  # what the scanner gives for other words; a spelled-out NaN is NaN
 _PLUS, _MINUS, _DOT, _ZERO, _NINE, _E = b"+-.09e"
@@ -54,8 +54,11 @@ def ends_line(text: np.ndarray, at: int) -> bool:
 
 @helper
 def skip_blanks(text: np.ndarray, at: int) -> int:
+    """Also a line break after a backslash, as OBJ allows."""
     while peek(text, at) == SPACE or peek(text, at) == TAB:
         at += 1
+    if peek(text, at) == BACKSLASH and peek(text, at + 1) <= SPACE:
+        return skip_blank_lines(text, at + 1)
     return at
 
 
