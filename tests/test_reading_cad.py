@@ -50,6 +50,27 @@ def step_tetrahedron(corners):
     )
 
 
+def placed_twice(step):
+    """An assembly of the file's one part, in place and 50 mm higher."""
+    part, shape = (
+        re.search(r"(#\d+) ?= ?PRODUCT_DEFINITION\(", step)[1],
+        r"SHAPE_DEFINITION_REPRESENTATION\(#\d+,(#\d+)",
+    )
+    shape, space = re.search(shape, step)[1], re.search(r"(#\d+) ?= ?\( ?GEOMETRIC_REPRESENTATION_CONTEXT\(3", step)[1]
+    text = f"""#9000=APPLICATION_CONTEXT('');#9001=PRODUCT_CONTEXT('',#9000,'');#9002=PRODUCT('a','a','',(#9001));
+        #9003=PRODUCT_DEFINITION_FORMATION('','',#9002);#9004=PRODUCT_DEFINITION_CONTEXT('',#9000,'design');
+        #9005=PRODUCT_DEFINITION('','',#9003,#9004);#9006=PRODUCT_DEFINITION_SHAPE('','',#9005);
+        #9007=SHAPE_REPRESENTATION('',(#911,#921),{space});#9008=SHAPE_DEFINITION_REPRESENTATION(#9006,#9007);"""
+    for n, height in (("#91", 0.0), ("#92", 50.0)):
+        text += f"""{n}0=CARTESIAN_POINT('',(0.,0.,{height}));{n}1=AXIS2_PLACEMENT_3D('',{n}0,$,$);
+            {n}2=NEXT_ASSEMBLY_USAGE_OCCURRENCE('','','',#9005,{part},$);{n}3=PRODUCT_DEFINITION_SHAPE('','',{n}2);
+            {n}4=ITEM_DEFINED_TRANSFORMATION('','',#911,{n}1);{n}5=(REPRESENTATION_RELATIONSHIP('','',{shape},#9007)
+            REPRESENTATION_RELATIONSHIP_WITH_TRANSFORMATION({n}4)SHAPE_REPRESENTATION_RELATIONSHIP());
+            {n}6=CONTEXT_DEPENDENT_SHAPE_REPRESENTATION({n}5,{n}3);"""
+    head, _, tail = step.rpartition("ENDSEC;")
+    return f"{head}{text}\nENDSEC;{tail}"
+
+
 def iges_sheet(width, height):
     """One bilinear B-spline patch, in inches."""
     settings = "1H,,1H;,,,,,32,38,6,308,15,,1.,1,4HINCH,1,0.01,,1.E-6,10.,,,11,0;"
@@ -96,6 +117,12 @@ def test_a_face_that_is_not_meshed_at_first_is_meshed_another_way():
     washer = trimesh.Trimesh(*read_shape(CASES / "countersunk_washer.step"))
     bore = np.pi * (3**2 * 0.5 + 7.5 / 3 * (3**2 + 3 * 10.5 + 10.5**2))
     assert washer.volume == pytest.approx(np.pi * 12**2 * 8 - bore, rel=2e-3)
+
+
+def test_copies_of_a_part_do_not_hide_its_lost_face(tmp_path):
+    washer = trimesh.Trimesh(*read_shape(CASES / "countersunk_washer.step"))
+    path = saved(tmp_path, "pair.step", placed_twice((CASES / "countersunk_washer.step").read_text()))
+    assert trimesh.Trimesh(*read_shape(path)).area == pytest.approx(2 * washer.area, rel=2e-3)
 
 
 def test_a_face_that_cannot_be_meshed_is_named(monkeypatch):

@@ -20,7 +20,7 @@ from mrcnn.shapes.step_text import count_faces, name_face, round_numbers, undefi
 from mrcnn.shapes.text import plain_text
 
 Kind = Literal["step", "iges"]
-COARSEST_TOLERANCE = 1 / 400  # grids of up to 200 cells share a mesh, since a coarser one saves little
+COARSEST_TOLERANCE = 1 / 400  # a rough bound, past which a coarser mesh saves little time
 ANGLE_TOLERANCE = 0.5
 _MILLIMETRES = {"step": 1000, "iges": 1}  # in a unit of what cascadio returns
 _COLOURED_MESSAGE = re.compile(rb"(?s)\x1b\[[\d;]*m.*?\x1b\[0m\s*")
@@ -48,8 +48,8 @@ def parse_iges(data: bytes, resolution: int, name: str) -> Arrays:
 
 
 def _mesh_all_faces(data: bytes, kind: Kind, n_faces: int, resolution: int, name: str) -> Arrays:
-    # Relative to each edge's own size, so the part need not be measured first. It keeps the mesh
-    # within about a fifth of a cell of the true surface.
+    # OpenCASCADE keeps an edge within a relative tolerance times half the part's longest side: here a
+    # quarter of a cell, without measuring the part first.
     tolerance = min(1 / (2 * resolution), COARSEST_TOLERANCE)
     bodies = _mesh(data, kind, tolerance)
     if len(bodies) < n_faces and kind == "step":  # OpenCASCADE trips on noise in the last digits
@@ -73,7 +73,7 @@ def _mesh_all_faces(data: bytes, kind: Kind, n_faces: int, resolution: int, name
 
 
 def _mesh(data: bytes, kind: Kind, tolerance: float) -> list[Body]:
-    """A body for each face that was meshed, in the order of the shells."""
+    """A body for each face that was meshed, however often it is placed, in the order of the shells."""
     try:
         import cascadio
     except ImportError as error:

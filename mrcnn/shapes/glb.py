@@ -1,4 +1,7 @@
-"""Binary glTF: the default scene as a viewer shows it before any animation."""
+"""Binary glTF: the default scene as a viewer shows it before any animation.
+
+trimesh misreads quantized, sparse and morphed meshes, and copies instances before they can be counted.
+"""
 
 import base64
 import json
@@ -40,7 +43,7 @@ class Glb:
             raise InputError(f"is glTF {version}; export it as glTF 2")
 
     def bodies(self) -> list[Body]:
-        """A body for each primitive of each node, in the order of the file."""
+        """A body for each distinct primitive, in the order of the file."""
         nodes = self.tree.get("nodes") or [{"mesh": i} for i in range(len(self.tree.get("meshes", ())))]
         below: dict[Any, Any] = {i: node.get("children", ()) for i, node in enumerate(nodes)}
         roots = set(below).difference(*below.values())
@@ -48,13 +51,15 @@ class Glb:
             roots = self.tree["scenes"][self.tree.get("scene", 0)].get("nodes", ())
         graph = {i: [(j, _matrix(nodes[j])) for j in children] for i, children in (below | {"scene": roots}).items()}
         world = find_placements("scene", graph)
-        drawn = [
-            (node, primitive, world[i])
-            for i, node in enumerate(nodes)
-            if i in world and "mesh" in node
-            for primitive in self.tree["meshes"][node["mesh"]]["primitives"]
-            if "POSITION" in primitive["attributes"] and primitive.get("mode") not in _LINES
-        ]
+        copies: dict[str, tuple[Json, Json, list[np.ndarray]]] = {}
+        for i in sorted(i for i in world.keys() - {"scene"} if "mesh" in nodes[i]):
+            mesh = self.tree["meshes"][nodes[i]["mesh"]]
+            node = {"weights": mesh.get("weights", ())} | nodes[i]
+            for primitive in mesh["primitives"]:
+                if "POSITION" in primitive["attributes"] and primitive.get("mode") not in _LINES:
+                    geometry = repr([primitive | {"material": 0}, node["weights"], node.get("skin"), _instancing(node)])
+                    copies.setdefault(geometry, (node, primitive, []))[2].append(world[i])
+        drawn = [(node, primitive, np.concatenate(placements)) for node, primitive, placements in copies.values()]
         self._check_counts(drawn)
         return [self._body(node, primitive, placements, world) for node, primitive, placements in drawn]
 
@@ -74,8 +79,7 @@ class Glb:
     def _body(self, node: Json, primitive: Json, placements: np.ndarray, world: dict[int, np.ndarray]) -> Body:
         attributes = primitive["attributes"]
         vertices = self._read(attributes["POSITION"]).astype(np.float64)
-        weights = node.get("weights", self.tree["meshes"][node["mesh"]].get("weights", ()))
-        for weight, target in zip(weights, primitive.get("targets", ()), strict=False):
+        for weight, target in zip(node["weights"], primitive.get("targets", ()), strict=False):
             if weight and "POSITION" in target:
                 vertices += weight * self._read(target["POSITION"])
         if "skin" in node and "JOINTS_0" in attributes:  # the joints place it, not its node
