@@ -73,6 +73,12 @@ def test_ambiguous_tables_get_a_message(tmp_path, text):
         read_shape(saved(tmp_path, "scan.txt", text))
 
 
+def test_pixel_columns_are_not_taken_for_an_index(tmp_path):
+    image = "".join(f"{x} {y} 2.5 9\n" for y in range(3) for x in range(80))
+    with pytest.raises(mrcnn.InputError, match="name the columns"):
+        read_shape(saved(tmp_path, "depth.txt", image))
+
+
 def test_pts_holds_several_counted_scans(tmp_path):
     scan = "4\r\n" + rows("{x} {y} {z} -1024 9 9 9\r")
     assert np.array_equal(read_shape(saved(tmp_path, "a.pts", scan * 2)).vertices, np.tile(POINTS, (2, 1)))

@@ -22,13 +22,14 @@ _NUMBER = re.compile(r"[-+−]?(?:\d[\d.,]*(?<!,)|\.\d+)(?:[eE][-+]?\d+)?|" + "|
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COMMENT = re.compile(r"(?://|#(?<!\.#)(?![A-Z][A-Z/0]+[!?]?[,;\t]))[^\n]*")  # but not a spreadsheet's #N/A
 _AXIS_NAMES = ("x|e|east|easting|points.0", "y|n|north|northing|points.1", "z|h|elev|elevation|height|points.2")
+_UNCLEAR = "it is unclear which columns are coordinates; name the columns in a first row, as in id x y z"
 
 
 class Layout(NamedTuple):
     separator: str
     decimal: str
     start: int  # the first line of points, from 0
-    columns: list[int]  # of x, y and z
+    columns: list[int]  # of x, y and z, then of an unnamed index if there seems to be one
 
 
 def parse_table(data: bytes) -> Arrays:
@@ -43,7 +44,11 @@ def parse_table(data: bytes) -> Arrays:
     if not all(dtype.kind in "iuf" for dtype in table.dtypes):  # again, slowly, and with the lines' numbers
         table = pd.read_csv(io.BytesIO(body), dtype=str, skip_blank_lines=False, **options)
         table = _to_numbers(table.set_axis(table.index + start + 1))
-    return table[columns].to_numpy(np.float64), NO_FACES
+    values = table[columns].to_numpy(np.float64)
+    # The columns of an image count up as an index does, and then start again.
+    if (np.diff(values[:, 3:], axis=0) < 0).any():
+        raise InputError(_UNCLEAR)
+    return values[:, :3], NO_FACES
 
 
 def parse_pts(data: bytes) -> Arrays:
@@ -71,7 +76,7 @@ def _find_layout(source: str, text: str) -> Layout:
     headings = (_named_columns(line, separator, rows) for line in reversed(source.split("\n", start)[:start]))
     columns = next(filter(None, headings), None) or _unnamed_columns(usual, rows)
     last = _cells(text[text.rfind("\n") + 1 :], separator)
-    if usual[0] < min(columns) and usual[0] not in _numeric(last) and set(columns) <= set(_numeric(last)):
+    if usual[0] < min(columns[:3]) and usual[0] not in _numeric(last) and set(columns[:3]) <= set(_numeric(last)):
         raise InputError(f"its last row begins with {last[usual[0]]!r}, not a number; remove it if it is a total")
     commas = [cell for row in rows for cell in row[: max(columns) + 1] if "," in cell and _NUMBER.fullmatch(cell)]
     return Layout(separator, "." if all(map(_THOUSANDS.fullmatch, commas)) else ",", start, columns)
@@ -132,9 +137,9 @@ def _named_columns(line: str, separator: str, rows: list[list[str]]) -> list[int
 
 def _unnamed_columns(numeric: list[int], rows: list[list[str]]) -> list[int]:
     steps = _steps(rows, numeric[0]) if len(numeric) > 3 else set()
-    columns = numeric[1:4] if steps == {1} else numeric[:3]
+    columns = [*numeric[1:4], numeric[0]] if steps == {1} else numeric[:3]
     if (steps - {1} and min(steps) > 0) or columns[2] != columns[0] + 2:
-        raise InputError("it is unclear which columns are coordinates; name the columns in a first row, as in id x y z")
+        raise InputError(_UNCLEAR)
     return columns
 
 
