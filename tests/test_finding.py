@@ -34,12 +34,18 @@ def test_link_loops_versioned_files_and_windows_zips(tmp_path):
 
 def test_tables_are_shapes_only_where_there_are_no_others(tmp_path):
     contents = {"README.txt": "Sizes: 1, 2, 3", "labels.csv": "a,1,2,3", "names.txt": "a 1\nb 2\n", "a.txt": POINTS}
-    for name, content in (contents | {"b.csv": 'x;y;z\n"1,5";"2,5";"3"'.encode("utf-16")}).items():
+    for name, content in (contents | {"b.csv": 'x;y;z\n"1,5";"2,5";"3"\n4;5;6'.encode("utf-16")}).items():
         saved(tmp_path, name, content)
     assert list(files.find_shapes(tmp_path)) == ["a.txt", "b.csv"]
     saved(tmp_path, "part.off", CLEAN)
     with pytest.warns(UserWarning, match=r"2 file\(s\):\n  a.txt: a table beside other shapes.*\n  b.csv"):
         assert list(files.find_shapes(tmp_path)) == ["part.off"]
+
+
+def test_notes_and_pictures_beside_parts_give_no_warning(tmp_path):
+    for name in ("part.step", "part.seg", "README.txt", "notes.txt", "a.JPG", "a.webp", "a.svg", "Thumbs.db"):
+        saved(tmp_path, name, "Plates of 10, 20, 30 mm\n")
+    assert list(files.find_shapes(tmp_path)) == ["part.step"]
 
 
 def test_what_is_passed_over_is_named(tmp_path):

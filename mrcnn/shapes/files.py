@@ -39,7 +39,8 @@ _SHAPE_NAME = re.compile(rf"\.({'|'.join(_SHAPE_FORMATS)})(\.(\d+|gz|bz2|xz|zip)
 # What is known to lie beside shapes and to be none: notes, labels, materials, pictures and scripts.
 _COMPANION_NAME = re.compile(
     r"(^|/)((readme|licen[cs]e|copying|labels|classes)(\.[^/]*)?|thumbs\.db|desktop\.ini)$"
-    r"|\.(md|rst|pdf|html?|docx?|xlsx?|json|ya?ml|toml|log|seg|face_truth|mtl|png|jpe?g|gif|bmp|tiff?|py|ipynb|m|sh)$",
+    r"|\.(md|rst|pdf|html?|docx?|xlsx?|json|ya?ml|toml|log|seg|face_truth|mtl|py|ipynb|m|sh)$"
+    r"|\.(png|jpe?g|gif|bmp|tiff?|webp|svg|heic)$",
     re.I,
 )
 _THREE_NUMBERS = re.compile(rb"""\d\.?[",;| \t]++[-+.\d][-+.\deE]*+[",;| \t]++[-+]?\.?\d""")
@@ -154,7 +155,8 @@ def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
 def _may_hold_points(file: ShapeFile) -> bool:
     try:
         with reading(file, "table"), file.open() as stream:
-            return bool(_THREE_NUMBERS.search(stream.read(4096).replace(b"\0", b"")))
+            lines = stream.read(4096).replace(b"\0", b"").splitlines()
+            return sum(bool(_THREE_NUMBERS.search(line)) for line in lines) > 1  # one may be a date or a size
     except InputError:
         return True  # so that it is named
 
