@@ -51,7 +51,7 @@ def augment(x: Tensor, grid: Tensor, draws: Draws, recipe: Recipe) -> Tensor:
         x, grid, signs = turn_by_quarters(x, grid, draws.swaps, draws.flips)
     if recipe.mirror:
         signs[:, 2] *= _coin(draws.mirror)
-    zoom = random_zoom(draws.scales, recipe.scale)
+    zoom = random_zoom(draws.scales, float(recipe.scale))
     offset = random_offset(draws.shifts, int(recipe.shift * side))
     if not recipe.crop:
         zoom, offset = keep_on_grid(grid, zoom, offset)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from mrcnn.dataset.labelled import VoxelDataset
-from mrcnn.device import chunks
+from mrcnn.device import chunks, in_threads
 from mrcnn.voxels.grid import Voxels
+from mrcnn.voxels.narrowness import narrowness
 
 ALIGNMENT = 64  # rows; a GPU multiplies matrices fastest at multiples of it
 
@@ -20,9 +21,11 @@ class Batch(NamedTuple):
     grid: Tensor  # (B, 1, c, c, c) uint8
     cells: Tensor  # (K,) int64 index into the flattened grid; one past its end is padding
     blocks: Tensor  # (K, words) int64, the fine cells as bits
+    narrowness: Tensor | None = None  # (K,) int64; see voxels/narrowness.py
+    bit_order: Tensor | None = None  # (f³,): in a turned batch, the bit of a block that each fine cell now has
 
     def to(self, device: torch.device | str) -> "Batch":
-        return Batch(*(tensor.to(device) for tensor in self))
+        return Batch._make(None if tensor is None else tensor.to(device) for tensor in self)
 
 
 def unpack_on_device(words: Tensor, count: int) -> Tensor:
@@ -40,10 +43,11 @@ class Resident:
     """The bits of a data set, and which boundary cells of each shape are refined at present.
 
     Shape i refines `quota[i]` cells, listed in `cells` from `first_refined[i]` on. The quotas never
-    change, so the host knows every size without waiting for the device.
+    change, so the host knows every size without waiting for the device. With `narrow`, batches
+    carry their blocks' narrowness.
     """
 
-    def __init__(self, data: VoxelDataset, fraction: float, device: torch.device) -> None:
+    def __init__(self, data: VoxelDataset, fraction: float, device: torch.device, narrow: bool = False) -> None:
         def put(array: np.ndarray) -> Tensor:
             return torch.as_tensor(array, device=device)
 
@@ -57,6 +61,7 @@ class Resident:
         if self.refines:
             self.boundary, self.blocks = put(data.boundary_bits), put(data.fine_bits)
             self.digests, self.first_block = put(data.digests), put(data.first_block)
+            self.narrowness = put(_narrowness_of(data)) if narrow else None
             self.first = put(self.first_refined)
             self.counts = torch.zeros_like(self.labels)  # the quotas, once there is a selection
             self.cells = torch.zeros(self.first_refined[-1], dtype=torch.int32, device=device)
@@ -116,7 +121,12 @@ class Resident:
         used = slots < ends[-1]
         entry = (slots + (self.first[shapes] - ends + counts)[owner]) * used
         cells = torch.where(used, owner * self.side**3 + self.cells[entry], grid.numel())
-        return Batch(grid, cells, self.blocks[(self.first_block[shapes][owner] + self.rows[entry]) * used])
+        rows = (self.first_block[shapes][owner] + self.rows[entry]) * used
+        return Batch(grid, cells, self.blocks[rows], None if self.narrowness is None else self.narrowness[rows])
+
+
+def _narrowness_of(data: VoxelDataset) -> np.ndarray:
+    return np.concatenate(in_threads(lambda i: narrowness(data.voxels(i)), range(len(data))))
 
 
 def collate(items: Sequence[tuple[Voxels, int]]) -> tuple[Batch, Tensor]:
@@ -127,5 +137,6 @@ def collate(items: Sequence[tuple[Voxels, int]]) -> tuple[Batch, Tensor]:
         np.stack([voxels.coarse_grid for voxels in grids]).view(np.uint8).reshape(-1, 1, side, side, side),
         np.flatnonzero([voxels.boundary for voxels in grids]),
         np.concatenate([voxels.fine_bits for voxels in grids]),
+        np.concatenate([narrowness(voxels) for voxels in grids]),
     )
     return Batch(*map(torch.from_numpy, arrays)), torch.tensor(labels)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 from mrcnn.compiled import helper
 
@@ -22,9 +22,20 @@ def unpack(words: np.ndarray, count: int) -> np.ndarray:
     return np.unpackbits(words.view(np.uint8), axis=-1, count=count, bitorder="little").view(bool)
 
 
+def pack(cells: np.ndarray) -> np.ndarray:
+    """(n,) bool -> (words,) int64."""
+    return np.packbits(np.pad(cells, (0, -len(cells) % WORD)), bitorder="little").view(np.int64)
+
+
 def count_bits(words: np.ndarray) -> np.ndarray:
     """(..., words) int64 -> (...) int64."""
     return np.bitwise_count(words.view(np.uint64)).sum(-1, dtype=np.int64)
+
+
+@intrinsic
+def count_word(_context: Any, word: Any) -> Any:
+    """In a kernel, the set bits of one word. numba has no name for this instruction."""
+    return word(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 
 
 @helper

@@ -17,6 +17,7 @@ from mrcnn.batches import Resident, share_of
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import CPU, choose_device, describe_device
 from mrcnn.errors import InputError, require_choice
+from mrcnn.evidence import evidence
 from mrcnn.explanation import Explanation
 from mrcnn.gradcam import GradCAM
 from mrcnn.inference import accuracy, probabilities, selected
@@ -30,6 +31,8 @@ from mrcnn.training import Trainer
 from mrcnn.voxels.build import GridSettings, report_bad, voxelize_many
 from mrcnn.voxels.grid import Voxels, representation
 from mrcnn.weights import read_tensors, write_tensors
+
+ZONE_SHARE = 0.1  # of the strongest evidence, that puts a cell in the salient zones
 
 
 @dataclass(eq=False, repr=False)
@@ -58,26 +61,43 @@ class Classifier:
             if isinstance(voxels, InputError):
                 errors.append(voxels)
             else:
-                label, probability, _ = self._classify(voxels)
-                rows.append((describe(source), label, probability))
+                scores, _ = self._classify(voxels)
+                rows.append((describe(source), self.classes[scores.argmax()], float(scores.max())))
         report_bad(errors, skip_bad)
         return pd.DataFrame(rows, columns=["path", "label", "probability"])
 
-    def explain(self, path: Any, *, up: str = "auto") -> Explanation:
-        """The prediction for one shape, with its Grad-CAM saliency and the cells that were refined."""
-        (voxels,) = self._voxelize([as_source(path)], up, progress=False)
+    def explain(
+        self, path: Any, label: str | None = None, *, up: str = "auto", method: str = "evidence"
+    ) -> Explanation:
+        """Where on one shape the model finds the class that it predicts, or the class `label`.
+
+        "evidence" follows the prediction back to the cells that made it. "gradcam" is the paper's map
+        of the unrefined grid, by which a model of the `paper` recipe selects its cells.
+        """
+        require_choice("method", method, ("evidence", "gradcam"))
+        source = as_source(path)
+        (voxels,) = self._voxelize([source], up, progress=False)
         if isinstance(voxels, InputError):
             raise voxels
-        label, probability, resident = self._classify(voxels)
-        saliency = GradCAM(self.network)(resident.grids(slice(None)))[0]
-        boundary = torch.from_numpy(np.flatnonzero(voxels.boundary))
-        ranking = rank(boundary, self.coarse**3, saliency, torch.from_numpy(resident.data.digests))
-        zones = boundary[ranking[: share_of(np.array(len(boundary)), self.recipe.fraction)]]
+        scores, resident = self._classify(voxels)
+        if label is not None:
+            require_choice("label", label, self.classes)
+        index = int(scores.argmax()) if label is None else self.classes.index(label)
+        batch, boundary = resident.batch(torch.tensor([0])), torch.from_numpy(np.flatnonzero(voxels.boundary))
+        if method == "gradcam":
+            saliency = GradCAM(self.network, None if label is None else index)(resident.grids(slice(None)))[0].flatten()
+            ranking = rank(boundary, self.coarse**3, saliency, torch.from_numpy(resident.data.digests))
+            zones = boundary[ranking[: share_of(np.array(len(boundary)), self.recipe.fraction)]]
+        else:
+            values = evidence(self.network, batch, boundary, torch.tensor(voxels.fine_bits), index)
+            saliency = torch.zeros(self.coarse**3).index_put((boundary,), values)
+            zones = boundary[values >= min(values.max(), ZONE_SHARE * values.max())]
         return Explanation(
+            name=Path(describe(source)).name,
             voxels=voxels,
-            label=label,
-            probability=probability,
-            saliency=saliency.numpy().T,
+            label=self.classes[index],
+            probabilities=dict(zip(self.classes, scores.tolist(), strict=True)),
+            saliency=saliency.view((self.coarse,) * 3).numpy().T,
             selected=self._as_mask(resident.refined_cells(0)),
             zones=self._as_mask(zones.numpy()),
         )
@@ -104,7 +124,7 @@ class Classifier:
 
     @classmethod
     def from_trainer(cls, trainer: Trainer) -> "Classifier":
-        data = trainer.resident.data
+        data = trainer.data
         about = {
             "up": "z",
             "seed": trainer.schedule.seed,
@@ -149,11 +169,11 @@ class Classifier:
         if given != wanted:
             raise InputError(f"{name}: gives a grid of {given}, but the model was trained on {wanted}")
 
-    def _classify(self, voxels: Voxels) -> tuple[str, float, Resident]:
+    def _classify(self, voxels: Voxels) -> tuple[np.ndarray, Resident]:
         # Twice, since torch convolves a batch of one by a path that is slower than doing two.
         resident = selected(VoxelDataset.from_voxels([voxels, voxels]), self.recipe, self._score, CPU)
         scores = probabilities(self.network, resident, self.recipe, self.recipe.views)[0]
-        return self.classes[scores.argmax()], float(scores.max()), resident
+        return scores, resident
 
     def __repr__(self) -> str:
         return f"Classifier({representation(self.coarse, self.fine)}, {self.kind}, {len(self.classes)} classes)"
@@ -172,8 +192,9 @@ def train(
 ) -> Classifier:
     """Train on the training split, and record the accuracy on the test split in `about`.
 
-    `settings` override fields of the `Recipe`: selection ("gradcam", "random" or "all"), fraction,
-    architecture, optimizer, batch_size, rotate and more. Without `epochs`, small sets get more.
+    `recipe` is "default" or "paper". `settings` override its fields: selection ("all", "gradcam" or
+    "random"), fraction, architecture, optimizer, batch_size, rotate and more. Without `epochs`, small
+    sets get more.
     """
     if not isinstance(data, VoxelDataset):
         raise InputError("train takes a VoxelDataset; make one with VoxelDataset.from_folder(path)")

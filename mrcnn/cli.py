@@ -7,7 +7,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -22,6 +22,8 @@ Fine = Annotated[int, Option(help="Fine cells a side of a boundary cell; 1 gives
 Solid = Annotated[bool, Option("--solid/--surface", help="Whether to fill the inside.")]
 Up = Annotated[Literal["auto", "x", "y", "z"], Option(help="The files' up axis; auto is y for GLB, else z.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Name unreadable files and go on without them.")]
+Rotation = Literal["auto", "none", "upright", "quarter", "any"]
+Model = Annotated[Path | None, Option(help="A saved model; by default the ModelNet10 one.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 
 
@@ -80,13 +82,14 @@ def voxelize(
 def train(
     folder: Annotated[Path, Argument(help="A folder or zip with a subfolder for each class.")],
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.safetensors"),
-    epochs: Annotated[int | None, Option(help="By default 30, and more for a small set.")] = None,
+    epochs: Annotated[int | None, Option(help="By default from 15 to 100, the more the smaller the set.")] = None,
     seed: Annotated[int, Option(help="Of the training; the split does not change with it.")] = 0,
     coarse: Coarse = 32,
     fine: Fine = 4,
     solid: Solid = True,
-    selection: Annotated[Literal["gradcam", "random", "all"], Option(help="Which cells to refine.")] = "gradcam",
-    rotate: Annotated[Literal["auto", "none", "quarter", "any"], Option(help="Rotation augmentation.")] = "auto",
+    recipe: Annotated[Literal["default", "paper"], Option(help="paper is the method as published.")] = "default",
+    selection: Annotated[Literal["all", "gradcam", "random"] | None, Option(help="Which cells to refine.")] = None,
+    rotate: Annotated[Rotation | None, Option(help="Rotation augmentation; by default, what the data allows.")] = None,
     up: Up = "auto",
     device: Device = "auto",
     skip_bad: SkipBad = False,
@@ -99,9 +102,11 @@ def train(
     tempfile.TemporaryFile(dir=output.parent).close()  # fail now, not after training
     data = mrcnn.VoxelDataset.from_folder(folder, coarse, fine, solid, up=up, skip_bad=skip_bad)
     print(data)
-    model = mrcnn.train(data, epochs, seed, selection=selection, rotate=rotate, device=device)
+    settings: dict[str, Any] = {name: value for name, value in (("selection", selection), ("rotate", rotate)) if value}
+    model = mrcnn.train(data, epochs, seed, recipe=recipe, device=device, **settings)
     model.save(output)
-    print(f"Trained for {model.recipe.epochs} epochs; rotation augmentation: {model.recipe.rotate}")
+    used = model.recipe
+    print(f"Trained for {used.epochs} epochs, with rotate={used.rotate}, mirror={used.mirror}, scale={used.scale}")
     if "test_accuracy" in model.about:
         print(f"Test accuracy: {model.about['test_accuracy']:.1f} % of {model.about['n_test']} shapes")
     print(f"Saved {output}")
@@ -110,7 +115,7 @@ def train(
 @app.command()
 def predict(
     paths: Annotated[list[Path], Argument(help="Shape files, folders or zips.")],
-    model: Annotated[Path | None, Option(help="A saved model; by default the ModelNet10 one.")] = None,
+    model: Model = None,
     output_format: Annotated[Literal["table", "csv", "json"], Option("--format", help="Of the output.")] = "table",
     up: Up = "auto",
     skip_bad: SkipBad = False,
@@ -126,6 +131,22 @@ def predict(
         print(json.dumps(table.to_dict("records"), indent=2))
     else:
         print(table.to_markdown(index=False, tablefmt="plain", disable_numparse=True))
+
+
+@app.command()
+def explain(
+    path: Annotated[Path, Argument(help="A shape file.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .png picture, or a .html view that turns.")],
+    model: Model = None,
+    label: Annotated[str | None, Option(help="The class to explain; by default the predicted one.")] = None,
+    method: Annotated[Literal["evidence", "gradcam"], Option(help="gradcam is the paper's map.")] = "evidence",
+    up: Up = "auto",
+) -> None:
+    """Show where on a shape the model finds its class."""
+    classifier = mrcnn.load(model) if model else mrcnn.pretrained()
+    explanation = classifier.explain(path, label, up=up, method=method)
+    explanation.save(output)
+    print(f"{explanation.title} -> {output}")
 
 
 @app.command()

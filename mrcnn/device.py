@@ -3,9 +3,11 @@
 import platform
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +18,7 @@ CPU = torch.device("cpu")
 CHUNK_CELLS = {"cpu": 2**20, "cuda": 2**22}  # coarse cells in a pass that needs less memory than a training step
 MAX_CHUNK_SHAPES = 1024
 WARM_UP_CALLS = 3
+T = TypeVar("T")
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -46,6 +49,14 @@ def chunks(shapes: int, side: int, device: torch.device) -> list[slice]:
     """Slices of so many shapes, for passes without gradients."""
     size = min(MAX_CHUNK_SHAPES, max(1, CHUNK_CELLS[device.type] // side**3))
     return [slice(start, min(start + size, shapes)) for start in range(0, shapes, size)]
+
+
+def in_threads(function: Callable[[int], T], indices: range) -> list[T]:
+    """On as many threads as torch may use. Our kernels release the GIL, so they run side by side."""
+    if len(indices) < 4:
+        return list(map(function, indices))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(function, indices))
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 """What a model saw in one shape."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mrcnn.errors import InputError
+from mrcnn.storage import StrPath, atomic, write_text
 from mrcnn.voxels.grid import Voxels
 
 if TYPE_CHECKING:
@@ -14,29 +17,48 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
+    name: str  # of the file
     voxels: Voxels
-    label: str
-    probability: float
-    saliency: np.ndarray  # (c, c, c) float32, indexed [x, y, z]: Grad-CAM before its ReLU
+    label: str  # the class that is explained
+    probabilities: dict[str, float]  # of every class
+    saliency: np.ndarray  # (c, c, c) float32, indexed [x, y, z]: above zero for the class, below against it
     selected: np.ndarray  # (c, c, c) bool: the boundary cells that went through the fine network
-    zones: np.ndarray  # (c, c, c) bool: the most salient boundary cells; with Grad-CAM selection, the same
+    zones: np.ndarray  # (c, c, c) bool: the most salient boundary cells
+
+    @property
+    def probability(self) -> float:
+        return self.probabilities[self.label]
+
+    @property
+    def title(self) -> str:
+        """The file, the class that is explained, and the likeliest other one."""
+        other = max((name for name in self.probabilities if name != self.label), key=self.probabilities.__getitem__)
+        role = "runner-up" if self.probabilities[other] <= self.probability else "predicted"
+        return f"{self.name}: {self.label} ({self.probability:.2f}); {role}: {other} ({self.probabilities[other]:.2f})"
 
     def plot(self) -> "Figure":
-        """A still picture of the saliency and of the salient zones, from two sides."""
+        """A still picture: from above, from below, and cut open at the most salient cell."""
         from mrcnn.plots.saliency import plot_saliency
 
-        return plot_saliency(self.voxels, self.saliency.T.ravel(), self.zones.T.ravel(), self._title)
+        return plot_saliency(self.voxels, self.saliency.T.ravel(), self.title)
 
     def view(self) -> "PlotlyFigure":
-        """A 3D view that can be turned. It shows in JupyterLab, and `.write_html(path)` saves it."""
+        """A 3D view that can be turned, with the salient zones showing through the part."""
         from mrcnn.plots.saliency import view_saliency
 
         saliency, zones = self.saliency.T.ravel(), self.zones.T.ravel()
-        return view_saliency(self.voxels, saliency, zones, self._title, self.voxels.origin, self.voxels.pitch)
+        return view_saliency(self.voxels, saliency, zones, self.title, self.voxels.origin, self.voxels.pitch)
 
-    @property
-    def _title(self) -> str:
-        return f"{self.label} (probability {self.probability:.2f})"
+    def save(self, path: StrPath) -> None:
+        """The picture as .png, or the 3D view as .html."""
+        ending = Path(path).suffix.lower()
+        if ending == ".html":
+            write_text(path, self.view().to_html())
+        elif ending == ".png":
+            with atomic(path) as partial:
+                partial.write_bytes(self._repr_png_())
+        else:
+            raise InputError(f"{path}: an explanation is saved as .png or .html")
 
     def _repr_png_(self) -> bytes:
         from mrcnn.plots.style import to_png

@@ -16,8 +16,8 @@ MIN_MAP_SIDE = 4
 class GradCAM:
     """The paper's map γ with a network's current weights: coarse grids (B, 1, c, c, c) -> (B, c, c, c)."""
 
-    def __init__(self, network: MRCNN) -> None:
-        self.network = network
+    def __init__(self, network: MRCNN, label: int | None = None) -> None:
+        self.network, self.label = network, label
         self.layer: nn.Module | None = None
 
     def __call__(self, grids: Tensor) -> Tensor:
@@ -26,14 +26,14 @@ class GradCAM:
             unrefined = self.network.unrefined(grids)
             if self.layer is None:  # finding it takes a forward pass
                 self.layer = find_feature_layer(coarse, unrefined)
-            return gradcam(coarse, unrefined, self.layer)
+            return gradcam(coarse, unrefined, self.layer, grids.shape[-1], self.label)
 
 
-def gradcam(network: nn.Module, grid: Tensor, layer: nn.Module) -> Tensor:
-    """(B, C, c, c, c) -> (B, c, c, c) saliency, for a network in eval mode.
+def gradcam(network: nn.Module, grid: Tensor, layer: nn.Module, side: int, label: int | None = None) -> Tensor:
+    """(B, C, c, c, c) -> (B, side, side, side) saliency, for a network in eval mode.
 
-    It explains the predicted class: with the true one, a selection would leak the label. The final
-    ReLU is left out, so that cells below zero can still be ranked.
+    Without a `label` it explains the predicted class: with the true one, a selection would leak it. The
+    final ReLU is left out, so that cells below zero can still be ranked.
     """
     captured = []
 
@@ -43,12 +43,13 @@ def gradcam(network: nn.Module, grid: Tensor, layer: nn.Module) -> Tensor:
         return captured[0].clone()
 
     with layer.register_forward_hook(track_from_here), torch.no_grad():
-        score = network(grid).max(1).values.sum()
+        logits = network(grid)
+        score = (logits.max(1).values if label is None else logits[:, label]).sum()
         (features,) = captured
         (gradient,) = torch.autograd.grad(score, features)
     weights = gradient.mean((2, 3, 4), keepdim=True, dtype=torch.float32)
     saliency = (weights * features.detach()).sum(1, keepdim=True)
-    return F.interpolate(saliency, grid.shape[2:], mode="trilinear")[:, 0]
+    return F.interpolate(saliency, side, mode="trilinear")[:, 0]
 
 
 def find_feature_layer(network: nn.Module, grid: Tensor) -> nn.Module:

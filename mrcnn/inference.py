@@ -1,39 +1,63 @@
 """Class probabilities for a data set."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
+from torch import Tensor
 
 from mrcnn.augment import DRAWS_A_VIEW, Draws, augment
-from mrcnn.batches import Resident
+from mrcnn.batches import Batch, Resident
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import mixed_precision
 from mrcnn.networks import MRCNN
 from mrcnn.recipe import Recipe
 from mrcnn.selection import Score, select
+from mrcnn.symmetries import IDENTITY, symmetries_of, turned
+
+
+def on_device(data: VoxelDataset, recipe: Recipe, device: torch.device) -> Resident:
+    return Resident(data, recipe.refined_share, device, narrow=recipe.architecture.family == "multiscale")
 
 
 def selected(data: VoxelDataset, recipe: Recipe, score: Score | None, device: torch.device) -> Resident:
     """The data on the device, with its cells chosen for inference."""
-    resident = Resident(data, recipe.refined_share, device)
+    resident = on_device(data, recipe, device)
     select(resident, score)
     return resident
 
 
-def probabilities(network: MRCNN, resident: Resident, recipe: Recipe, views: int = 1) -> np.ndarray:
-    """(n, classes): the mean over the shape as it is and `views - 1` fixed augmented views."""
+def probabilities(
+    network: MRCNN, resident: Resident, recipe: Recipe, views: int = 1, symmetry: np.ndarray = IDENTITY
+) -> np.ndarray:
+    """(n, classes): the mean over `views` fixed views of each shape, which is first turned by `symmetry`."""
     network.eval()
-    numbers = np.random.default_rng(0).random((views - 1, DRAWS_A_VIEW), np.float32)
-    fixed, without_erasing = torch.as_tensor(numbers, device=resident.device), recipe.with_settings(erase=0)
     results = []
     for batch in resident.in_order():
         with torch.no_grad(), mixed_precision(resident.device):
-            x = network.embed(batch)
-            total = network.coarse(x).float().softmax(1)
-            for view in fixed:
-                seen = augment(x, batch.grid, Draws.split(view.expand(len(x), -1)), without_erasing)
-                total += network.coarse(seen).float().softmax(1)
-        results.append(total / views)
+            seen = _views(network, _turned(batch, symmetry, network), recipe, views)
+            results.append(torch.stack([network.coarse(view).float().softmax(1) for view in seen]).mean(0))
     return torch.cat(results).cpu().numpy()
+
+
+def _views(network: MRCNN, batch: Batch, recipe: Recipe, count: int) -> Iterator[Tensor]:
+    """The embedded grid as it is, and then views of the kind that the network trained on."""
+    embedded = network.embed(batch)
+    yield embedded
+    if count > 1 and recipe.augment == "voxels":
+        for symmetry in np.random.default_rng(0).permutation(symmetries_of(recipe)[1:])[: count - 1]:
+            yield network.embed(_turned(batch, symmetry, network))
+    elif count > 1:
+        numbers = np.random.default_rng(0).random((count - 1, DRAWS_A_VIEW), np.float32)
+        for row in torch.as_tensor(numbers, device=embedded.device):
+            draws = Draws.split(row.expand(len(embedded), -1))
+            yield augment(embedded, batch.grid, draws, recipe.with_settings(erase=0))
+
+
+def _turned(batch: Batch, symmetry: np.ndarray, network: MRCNN) -> Batch:
+    if symmetry is IDENTITY:
+        return batch
+    return turned(batch, torch.as_tensor(symmetry, device=batch.grid.device), network.block_side)
 
 
 def accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:

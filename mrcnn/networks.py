@@ -1,7 +1,8 @@
 """The fine CNN, the coarse CNN, and the embedding that joins them (the paper's Algorithm 1).
 
 Shapes: B shapes in a batch, c coarse cells a side, f fine cells a side, K refined cells, C channels.
-Grids are indexed [z, y, x], so that flattening one unrolls x fastest.
+Grids are indexed [z, y, x], so that flattening one unrolls x fastest. The networks here are the paper's;
+multiscale.py has the default recipe's.
 """
 
 import math
@@ -11,7 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mrcnn.batches import Batch, unpack_on_device
+from mrcnn.bits import scramble
 from mrcnn.errors import InputError
+from mrcnn.fold import Fold
+from mrcnn.multiscale import BlockNetwork, PoolingCNN, merge, merged_cells
 from mrcnn.recipe import Architecture
 
 STRIDED_FROM = 32  # on grids this large, the first convolution has stride 2
@@ -29,16 +33,8 @@ class FineCNN(nn.Module):
         self.output = nn.Linear(width, channels)
         nn.init.ones_(self.output.bias)  # η starts near the coarse value that it replaces
 
-    def forward(self, blocks: Tensor) -> Tensor:  # (K, words) -> (K, C)
-        if blocks.shape[1] == 1 and not blocks.is_cuda:
-            # Most blocks repeat. A GPU is faster doing them all than finding out which.
-            distinct, which = blocks[:, 0].unique(return_inverse=True)
-            return self._run(distinct[:, None]).index_select(0, which)
-        return self._run(blocks)
-
-    def _run(self, blocks: Tensor) -> Tensor:
+    def forward(self, x: Tensor, _narrowness: Tensor | None) -> Tensor:  # (K, f³) -> (K, C)
         f, weight, bias = self.fine, self.convolution.weight, self.convolution.bias
-        x = unpack_on_device(blocks, f**3).to(compute_dtype(weight))  # (K, f³)
         if f <= 4:
             # On so small a block the convolution is one matrix, its response to each single cell,
             # and one pooling window covers its output.
@@ -49,17 +45,6 @@ class FineCNN(nn.Module):
         else:
             x = F.max_pool3d(self.convolution(x.view(-1, 1, f, f, f)), 2, ceil_mode=True).flatten(1)
         return self.output(self.hidden(x.relu()).relu())
-
-
-class Fold(nn.Module):
-    """Moves each 2³ cells into channels. A 2³ convolution of the result is a 4³ one of stride 2
-    on the input, but runs much faster than a convolution of a single channel."""
-
-    def forward(self, x: Tensor) -> Tensor:  # (B, C, c, c, c) -> (B, 8C, c/2 + 1, c/2 + 1, c/2 + 1)
-        x = F.pad(x, (1, 1 + x.shape[-1] % 2) * 3)
-        batch, channels, side = len(x), x.shape[1], x.shape[2] // 2
-        x = x.reshape(batch, channels, side, 2, side, 2, side, 2).permute(0, 2, 4, 6, 1, 3, 5, 7)
-        return x.reshape(batch, side, side, side, -1).permute(0, 4, 1, 2, 3)
 
 
 def coarse_cnn(side: int, channels: int, classes: int, architecture: Architecture) -> nn.Sequential:
@@ -119,36 +104,73 @@ class MRCNN(nn.Module):
         coarse_network: nn.Module | None = None,
     ) -> None:
         super().__init__()
+        self.block_side = fine
+        self.is_multiscale = architecture.family == "multiscale" and fine > 1
         self.channels = architecture.channels if fine > 1 else 1
         if coarse_network is not None:
             self.coarse = coarse_network
+        elif architecture.family == "multiscale":
+            side = math.ceil(coarse / merged_cells(coarse)) if fine > 1 else coarse
+            self.coarse = PoolingCNN(side, self.channels, classes, architecture)
         elif architecture.family == "voxnet":
             self.coarse = voxnet(coarse, self.channels, classes)
         else:
             self.coarse = coarse_cnn(coarse, self.channels, classes, architecture)
-        self.fine = FineCNN(fine, architecture.fine_width, self.channels) if fine > 1 else None
+        self.fine: nn.Module | None = None
+        if self.is_multiscale:
+            self.fine = BlockNetwork(fine, architecture.fine_width, architecture.channels)
+        elif fine > 1:
+            self.fine = FineCNN(fine, architecture.fine_width, architecture.channels)
 
-    def unrefined(self, grid: Tensor) -> Tensor:
-        """The coarse network's input when no cell is refined."""
-        return grid.to(compute_dtype(next(self.parameters()))).expand(-1, self.channels, -1, -1, -1)
+    def eta(self, batch: Batch) -> Tensor:
+        """The fine network's answer for each block, (K, C)."""
+        assert self.fine is not None
+        blocks, narrowness, which = batch.blocks, batch.narrowness if self.is_multiscale else None, None
+        if not blocks.is_cuda:  # most blocks repeat; a GPU is faster doing them all than finding out which
+            kept, which = _distinct(blocks, narrowness)
+            blocks, narrowness = blocks[kept], None if narrowness is None else narrowness[kept]
+        bits = unpack_on_device(blocks, self.block_side**3)
+        bits = bits if batch.bit_order is None else bits.index_select(1, batch.bit_order)
+        eta = self.fine(bits.to(compute_dtype(self)), narrowness)
+        return eta if which is None else eta.index_select(0, which)
 
-    def embed(self, batch: Batch) -> Tensor:
+    def embed(self, batch: Batch, eta: Tensor | None = None) -> Tensor:
         """The coarse grid with η in its refined cells, (B, C, c, c, c).
 
         Autograd reads each η's gradient back from the cell that it was written to (equation 1).
         """
         if self.fine is None or not len(batch.cells):
             return self.unrefined(batch.grid)
-        eta = self.fine(batch.blocks)  # (K, C)
+        eta = self.eta(batch) if eta is None else eta
+        if self.is_multiscale:
+            return merge(batch.grid, batch.cells, eta)
         flat = eta.new_empty(batch.grid.numel() + 1, self.channels)  # the last row takes padding
         flat[:-1] = batch.grid.reshape(-1, 1)
         flat.index_copy_(0, batch.cells, eta)
         return flat[:-1].view(*batch.grid[:, 0].shape, -1).permute(0, 4, 1, 2, 3)
 
+    def unrefined(self, grid: Tensor) -> Tensor:
+        """The coarse network's input when no cell is refined."""
+        grid = grid.to(compute_dtype(self))
+        if self.is_multiscale:
+            return merge(grid, grid.new_empty(0, dtype=torch.int64), grid.new_empty(0, self.channels))
+        return grid.expand(-1, self.channels, -1, -1, -1)
+
     def forward(self, batch: Batch) -> Tensor:
         return self.coarse(self.embed(batch))
 
 
-def compute_dtype(parameter: Tensor) -> torch.dtype:
+def _distinct(blocks: Tensor, narrowness: Tensor | None) -> tuple[Tensor, Tensor]:
+    """A row for each distinct block, and which of those each block is. Several words are told by a 64-bit hash."""
+    words = list(blocks.T) + ([] if narrowness is None else [narrowness])
+    key = words[0]
+    for word in words[1:]:
+        key = scramble(scramble(key)) + word
+    distinct, which = key.unique(return_inverse=True)
+    return torch.empty_like(distinct).scatter_(0, which, torch.arange(len(key))), which
+
+
+def compute_dtype(network: nn.Module) -> torch.dtype:
+    parameter = next(network.parameters())
     device = parameter.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else parameter.dtype

@@ -36,9 +36,9 @@ class Schedule:
     def seed_of(self, epoch: int) -> int:
         return int(np.random.default_rng([self.seed, epoch, 1]).integers(2**31))
 
-    def batches(self, epoch: int) -> np.ndarray:
-        """(steps, batch size) shape indices. The last batch is topped up from the first."""
-        shuffled = np.random.default_rng([self.seed, epoch]).permutation(self.shapes)
+    def batches(self, epoch: int, pool: np.ndarray) -> np.ndarray:
+        """(steps, batch size) indices from `pool`. The last batches are topped up from the first."""
+        shuffled = np.random.default_rng([self.seed, epoch]).permutation(pool)
         return np.resize(shuffled, (self.steps_an_epoch, self.batch_size))
 
     def rate(self, epoch: int, step: int) -> float:
@@ -46,9 +46,9 @@ class Schedule:
         progress = (epoch + (step + 0.5) / self.steps_an_epoch) / self.epochs
         return self.peak_rate * min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE))
 
-    def steps(self, epoch: int, device: torch.device) -> Iterator[tuple[Tensor, float]]:
+    def steps(self, epoch: int, pool: np.ndarray, device: torch.device) -> Iterator[tuple[Tensor, float]]:
         """Each step's shapes and learning rate."""
-        for step, shapes in enumerate(torch.as_tensor(self.batches(epoch), device=device)):
+        for step, shapes in enumerate(torch.as_tensor(self.batches(epoch, pool), device=device)):
             yield shapes, self.rate(epoch, step)
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 StrPath = str | os.PathLike[str]
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"model": 2}  # and 1 for everything else
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def write_text(path: StrPath, text: str) -> None:
 
 
 def make_header(content: str, fields: dict[str, Any]) -> str:
-    return json.dumps({"content": content, "version": FORMAT_VERSION, **fields})
+    return json.dumps({"content": content, "version": FORMAT_VERSIONS.get(content, 1), **fields})
 
 
 def parse_header(content: str, text: str) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def parse_header(content: str, text: str) -> dict[str, Any]:
     fields: dict[str, Any] = json.loads(text)
     if (found := fields.pop("content")) != content:
         raise InputError(f"holds a {found}, not a {content}")
-    if (version := fields.pop("version")) > FORMAT_VERSION:
+    if (version := fields.pop("version")) > FORMAT_VERSIONS.get(content, 1):
         raise InputError(f"has format version {version}, newer than this mrcnn reads; upgrade mrcnn")
     return fields
 

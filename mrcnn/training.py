@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mrcnn.augment import Draws, augment, detect_rotation
-from mrcnn.batches import Resident
+from mrcnn.augment import detect_rotation
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import CudaGraph, mixed_precision, seeded
 from mrcnn.errors import DivergedError, InputError
+from mrcnn.feed import FreshGrids, StoredGrids
 from mrcnn.networks import MRCNN
 from mrcnn.recipe import Recipe
 from mrcnn.schedule import Schedule, make_optimizer
@@ -32,10 +32,12 @@ class Trainer:
         device: torch.device,
         coarse_network: nn.Module | None = None,
     ) -> None:
-        self.recipe = _fit_to(data, recipe)
-        self.schedule = Schedule.of(self.recipe, len(data), seed)
-        self.device = device
-        self.resident = Resident(data, recipe.refined_share, device)
+        recipe = _fit_to(data, recipe, coarse_network)
+        self.data, self.device = data, device
+        self.schedule = Schedule.of(recipe, len(data), seed)
+        self.feed = (
+            FreshGrids(data, recipe, device, seed) if recipe.augment == "voxels" else StoredGrids(data, recipe, device)
+        )
         self.network = _make_network(data, recipe, self.schedule, coarse_network).to(device)
         self.learning_rate = torch.zeros((), device=device)  # a tensor, so that a CUDA graph sees it change
         self.optimizer = make_optimizer(self.network, recipe, self.learning_rate)
@@ -44,58 +46,70 @@ class Trainer:
         self.step: Callable[[Tensor], Tensor] = self._step
         self.history: list[dict[str, float]] = []
         self.has_custom_network = coarse_network is not None
-        if device.type == "cuda" and not self.has_custom_network:  # a graph cannot record every module
-            self._use_cuda_graphs()
+        self.hits = torch.zeros(len(data), dtype=torch.bool, device=device)  # of each shape's latest view
+
+    @property
+    def recipe(self) -> Recipe:
+        """With what has been chosen so far in place of "auto"."""
+        return self.feed.recipe
 
     def epochs(self) -> Iterator[int]:
         """Algorithm 2, pausing after each epoch. It carries on from where `history` ends."""
         for epoch in range(len(self.history), self.schedule.epochs):  # line 2
-            with self._recorded(epoch) as losses:
+            with self._epoch(epoch) as losses:
                 if epoch >= self.recipe.pretraining_epochs:  # line 1: until then, no cell is refined
-                    select(self.resident, self.score, salt=self.schedule.seed_of(epoch))  # line 3
+                    select(self.feed.resident, self.score, salt=self.schedule.seed_of(epoch))  # line 3
                 self.network.train()
-                for shapes, rate in self.schedule.steps(epoch, self.device):
+                for shapes, rate in self.schedule.steps(epoch, self.feed.pool, self.device):
                     self.learning_rate.fill_(rate)
                     losses += self.step(shapes)  # lines 4 to 6
             yield epoch + 1
 
     def _step(self, shapes: Tensor) -> Tensor:
         """Algorithm 1 on one batch, and the update of both networks. Returns each shape's loss."""
-        batch, labels = self.resident.batch(shapes), self.resident.labels[shapes]
-        with mixed_precision(self.device):  # line 4
-            embedded = self.network.embed(batch)
-            view = augment(embedded, batch.grid, Draws.random(len(shapes), self.device), self.recipe)
-            logits = self.network.coarse(view) + self.log_prior
+        batch, labels = self.feed.resident.batch(shapes), self.feed.resident.labels[shapes]
+        with mixed_precision(self.device):
+            logits = self.network.coarse(self.feed.view(batch, self.network))  # line 4
         smoothing = self.recipe.label_smoothing
-        losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)  # line 5
+        losses = F.cross_entropy(logits + self.log_prior, labels, reduction="none", label_smoothing=smoothing)  # line 5
         losses.mean().backward()  # line 6
         self.optimizer.step()
         self.optimizer.zero_grad()
+        self.hits[shapes] = logits.argmax(1) == labels
         return losses.detach()
 
     @contextmanager
-    def _recorded(self, epoch: int) -> Iterator[Tensor]:
-        """Seed an epoch, and add it to `history`. Losses add up on the device, so the host waits only once."""
+    def _epoch(self, epoch: int) -> Iterator[Tensor]:
+        """What surrounds an epoch. Its losses add up on the device, so that the host waits only once."""
         started = time.perf_counter()
         losses = torch.zeros(self.schedule.batch_size, device=self.device)
         with seeded(self.schedule.seed_of(epoch), self.device):
+            has_new_grids = self.feed.refresh(epoch)
+            can_record = self.device.type == "cuda" and not self.has_custom_network  # a user's module may not allow it
+            if can_record and (has_new_grids or not isinstance(self.step, CudaGraph)):
+                self._use_cuda_graphs()
             yield losses
-        loss = losses.mean().item() / self.schedule.steps_an_epoch
-        if not math.isfinite(loss):
-            raise DivergedError(f"training diverged in epoch {epoch + 1}; lower the learning rate")
+            loss = losses.mean().item() / self.schedule.steps_an_epoch
+            if not math.isfinite(loss):
+                raise DivergedError(f"training diverged in epoch {epoch + 1}; lower the learning rate")
+            self.feed.review((epoch + 1) / self.schedule.epochs, self.hits, self.network)
         self.history.append({"epoch": epoch + 1, "loss": loss, "seconds": time.perf_counter() - started})
 
     def _use_cuda_graphs(self) -> None:
-        self.resident.pad_to_fit(np.array([self.schedule.batches(epoch) for epoch in range(self.schedule.epochs)]))
+        coming = range(len(self.history), self.schedule.epochs)
+        self.feed.resident.pad_to_fit(np.array([self.schedule.batches(epoch, self.feed.pool) for epoch in coming]))
         self.step = CudaGraph(self._step, self.device)
-        self.score = self.score and CudaGraph(self.score, self.device)
+        score = make_score(self.recipe.selection, self.network)
+        self.score = score and CudaGraph(score, self.device)
 
 
-def _fit_to(data: VoxelDataset, recipe: Recipe) -> Recipe:
-    """The recipe with every setting that follows the data filled in."""
+def _fit_to(data: VoxelDataset, recipe: Recipe, coarse_network: nn.Module | None) -> Recipe:
+    """The recipe with the settings that follow the data filled in."""
     if len(set(data.labels)) < 2:
         raise InputError("training needs shapes of two or more classes in the training split")
-    if recipe.rotate == "auto":
+    if coarse_network is not None and recipe.architecture.family == "multiscale":
+        recipe = recipe.with_settings(architecture="base-max")  # its fine network gives the one channel promised
+    if recipe.rotate == "auto" and recipe.augment == "embedding":
         recipe = recipe.with_settings(rotate=detect_rotation(data))
     return recipe.sized_for(len(data))
 

@@ -15,7 +15,7 @@ from mrcnn.shapes.files import ShapeFile
 from mrcnn.storage import StrPath
 from mrcnn.voxels.build import GridSettings, report_bad, voxelize_many
 
-VOXELIZER_VERSION = 1  # raise it when a file would give other bits than before
+VOXELIZER_VERSION = 2  # raise it when a file would give other bits than before
 
 
 def voxelize_folder(

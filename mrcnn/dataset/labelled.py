@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from mrcnn.dataset.cache import voxelize_folder
 from mrcnn.dataset.layout import check_classes, hold_out, read_layout
 from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError, require_choice
-from mrcnn.shapes.files import find_shapes, list_entries
+from mrcnn.shapes.files import ShapeFile, find_shapes, list_entries
 from mrcnn.storage import StrPath, reading
 from mrcnn.voxels.build import GridSettings, report_bad
 from mrcnn.voxels.grid import Voxels, representation
@@ -27,10 +27,14 @@ class VoxelDataset(Store):
 
     CONTENT = "voxel data set"
     PER_SHAPE = ("labels", "is_test", *Store.PER_SHAPE)
+    UNSAVED = ("files", "up")
 
     classes: list[str]
     labels: np.ndarray  # (n,) int64
     is_test: np.ndarray  # (n,) bool
+    # Where each name's mesh is, and its up axis, so that training can voxelize it again. These are not saved.
+    files: dict[str, ShapeFile] = field(default_factory=dict)
+    up: str = "auto"
 
     @classmethod
     def from_folder(
@@ -73,7 +77,7 @@ class VoxelDataset(Store):
             digest_of = dict(zip(judge.names, judge.digests.tolist(), strict=True))
             short_names = [f"{label}/{Path(name).name}" for label, name in zip(labels, store.names, strict=True)]
             is_test = tuple(hold_out(short_names, labels, [digest_of[name] for name in store.names], TEST_SHARE, seed))
-        return cls._labelled(replace(store, source=""), labels, is_test)
+        return replace(cls._labelled(store, labels, is_test), source="", files=files, up=up)
 
     @classmethod
     def from_voxels(

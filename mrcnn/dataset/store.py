@@ -18,6 +18,7 @@ from mrcnn.voxels.grid import BIT_ARRAYS, Voxels, check_arrays, representation
 class Store:
     CONTENT: ClassVar[str] = "voxel store"  # what its file says that it holds
     PER_SHAPE: ClassVar[tuple[str, ...]] = ("digests", "origins", "pitches", "occupied_bits", "boundary_bits")
+    UNSAVED: ClassVar[tuple[str, ...]] = ()
 
     coarse: int
     fine: int
@@ -89,14 +90,15 @@ class Store:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def save(self, path: StrPath) -> None:
-        values = self.as_dict()
+        values = {name: value for name, value in self.as_dict().items() if name not in self.UNSAVED}
         arrays = {name: values.pop(name) for name in (*self.PER_SHAPE, "fine_bits")}
         save_arrays(path, self.CONTENT, values, arrays)
 
     @classmethod
     def load(cls, path: StrPath | IO[bytes]) -> Self:
         with reading(path, cls.CONTENT):
-            store = cls(**load_arrays(path, cls.CONTENT))
+            values = load_arrays(path, cls.CONTENT)
+            store = cls(**{name: value for name, value in values.items() if name not in cls.UNSAVED})
             check_arrays(store, (len(store),))
             if any(len(getattr(store, name)) != len(store) for name in cls.PER_SHAPE):
                 raise InputError("damaged: its arrays differ in length")

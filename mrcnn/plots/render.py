@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
+from mrcnn.bits import unpack
 from mrcnn.compiled import kernel
 from mrcnn.plots.style import GREY
 
-FRONT, BACK = (0.62, -1.0, 0.66), (-0.62, 1.0, 0.66)  # directions to the camera
+FRONT = (0.62, -1.0, 0.66)  # the direction to the camera
 _FACE_LIGHT = np.array([0.76, 0.92, 1.08])
 
 
@@ -35,18 +36,31 @@ def two_tone(mask: np.ndarray, marked: str, rest: str = GREY) -> np.ndarray:
     return np.array([to_rgb(rest), to_rgb(marked)], np.float32)[mask.view(np.uint8)]
 
 
+def fine_layer(voxels: Levels, y: int) -> np.ndarray:
+    """The fine cells at this y, indexed [z, x]."""
+    c, f = voxels.coarse, voxels.fine
+    occupied, boundary, rows = (
+        flat.reshape(c, c, c)[:, y // f] for flat in (voxels.coarse_grid, voxels.boundary, voxels.prefix_sum)
+    )
+    blocks = occupied[:, :, None, None].repeat(f, 2).repeat(f, 3)
+    if f > 1:
+        blocks[boundary] = unpack(voxels.fine_bits[rows[boundary]], f**3).reshape(-1, f, f, f)[:, :, y % f]
+    return blocks.transpose(0, 2, 1, 3).reshape(c * f, c * f)
+
+
 def render(
     voxels: Levels,
     colours: str | np.ndarray,
     level: str = "fine",
     *,
-    cut: bool = False,
+    cut: tuple[int, int] | None = None,
     view: tuple[float, float, float] = FRONT,
     pixels: int = 440,
 ) -> np.ndarray:
     """An RGB image of the "fine" or "coarse" cells.
 
-    `colours` is one colour, or (coarse**3, 3) with one a coarse cell. `cut` removes the near quarter.
+    `colours` is one colour, or (coarse**3, 3) with one a coarse cell. `cut` removes the quarter
+    that faces the camera, up to the cell at this x and y.
     """
     fine = voxels.fine if level == "fine" else 1
     size = voxels.coarse * fine
@@ -59,7 +73,8 @@ def render(
     rows = np.where(voxels.boundary & (fine > 1), voxels.prefix_sum, -1)
     (cell, axis), depth = np.full((2, pixels * pixels), -1), np.full(pixels * pixels, -1.0)
     grid = voxels.coarse_grid, rows, voxels.fine_bits, voxels.coarse, fine
-    _cast(eyes.reshape(-1, 3), -towards, *grid, cut, cell, axis, depth)
+    corner = np.sign(towards[:2]) * np.inf if cut is None else np.add(cut, 0.0)
+    _cast(eyes.reshape(-1, 3), -towards, *grid, corner, cell, axis, depth)
 
     hit = cell >= 0
     light = _FACE_LIGHT[axis[hit]] * (1 - 0.3 * (depth[hit] / size - 0.5).clip(0, 1))
@@ -90,13 +105,13 @@ def _cast(
     blocks: np.ndarray,
     coarse: int,
     fine: int,
-    cut: bool,
+    cut: np.ndarray,
     cells: np.ndarray,
     axes: np.ndarray,
     depths: np.ndarray,
 ) -> None:
     """For each ray: the coarse cell that it hits, the axis of the face, and how far it went."""
-    size, half = coarse * fine, coarse // 2 * fine
+    size = coarse * fine
     for pixel in range(len(eyes)):
         ex, ey, ez = eyes[pixel, 0], eyes[pixel, 1], eyes[pixel, 2]
         depth, axis = -np.inf, 0
@@ -111,9 +126,10 @@ def _cast(
                 break
             x, y, z = int(fx), int(fy), int(fz)
             cell, stride = (z // fine * coarse + y // fine) * coarse + x // fine, fine
-            if occupied[cell] and not (cut and (x >= half) == (ray[0] < 0) and (y >= half) == (ray[1] < 0)):
+            if occupied[cell]:
                 bit, stride = (z % fine * fine + y % fine) * fine + x % fine, 1
-                if rows[cell] < 0 or blocks[rows[cell], bit >> 6] >> (bit & 63) & 1:
+                is_cut_away = (x - cut[0]) * ray[0] < 0 and (y - cut[1]) * ray[1] < 0
+                if not is_cut_away and (rows[cell] < 0 or blocks[rows[cell], bit >> 6] >> (bit & 63) & 1):
                     cells[pixel], axes[pixel], depths[pixel] = cell, axis, depth
                     break
             tx = ((x // stride + (ray[0] > 0)) * stride - ex) / ray[0]

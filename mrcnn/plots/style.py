@@ -58,7 +58,7 @@ class Picture(Figure):
 
 def _describe(axes: Axes) -> str:
     counts = {
-        "images": sum(np.ptp(np.asarray(image.get_array())) > 0 for image in axes.images),
+        "images": sum(np.ptp(np.asarray(image.get_array(), float)) > 0 for image in axes.images),
         "lines": sum(np.isfinite(line.get_xydata()).all(1).any() for line in axes.lines),
         "patches": len(axes.patches),
         "collections": len(axes.collections),

@@ -9,12 +9,12 @@ import numpy as np
 
 from mrcnn.errors import InputError, require_choice, require_integer
 from mrcnn.shapes.files import ShapeFile
-from mrcnn.shapes.read import MAX_TRIANGLES, UP_AXES, as_source, describe, read_shape, sample_points
+from mrcnn.shapes.read import MAX_TRIANGLES, UP_AXES, Shape, as_source, describe, read_shape, sample_points
 from mrcnn.storage import reading
 from mrcnn.voxels.blocks import two_levels
 from mrcnn.voxels.fill import solid_spans
 from mrcnn.voxels.grid import Voxels, check_resolution
-from mrcnn.voxels.lattice import Placed, place
+from mrcnn.voxels.lattice import Placed, Play, place
 from mrcnn.voxels.spans import surface_slabs, to_rows
 
 # The other formats' readers hold the GIL. Past this much work for them, processes repay their start.
@@ -78,6 +78,12 @@ def voxelize_many(
         for results in pool(delayed(_voxelize_batch)(sources[i : i + batch], settings, device) for i in starts):
             bar.update(len(results))
             yield from results
+
+
+def voxelize_with_play(shape: Shape, settings: GridSettings, play: Play) -> Voxels:
+    """A shape that has been read, on a grid that sits loosely on it."""
+    placed = place(shape, settings.coarse * settings.fine, play)
+    return _assemble(placed, surface_slabs(placed), settings)
 
 
 def report_bad(errors: Sequence[InputError], skip_bad: bool) -> None:

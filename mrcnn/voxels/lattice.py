@@ -4,6 +4,7 @@ Coordinates have at most 20 bits, so a plane equation fits in 64. Nothing is rou
 step, which is why the CPU and CUDA give the same bits and why units and position do not matter.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,17 +27,28 @@ class Placed(NamedTuple):
     is_cloud: bool
 
 
-def place(shape: Shape, size: int) -> Placed:
+class Play(NamedTuple):
+    """How loosely a grid sits on a shape. Training draws it at random, so that the cells cut anew."""
+
+    slack: float = 0  # the grid is longer than the shape by this share
+    offset: Sequence[float] = (0, 0, 0)  # from -1 to 1: of `reach`, or of the room to the grid's edge if that is less
+    reach: float = 0  # a share of the grid's side
+
+
+def place(shape: Shape, size: int, play: Play | None = None) -> Placed:
     """Centre a grid of `size` cells a side on the shape, whose longest side spans it."""
     vertices, faces = shape
     if is_cloud := len(faces) == 0:
         faces = np.arange(len(vertices), dtype=np.int32).repeat(3).reshape(-1, 3)
-    used, centre = np.zeros(len(vertices), bool), np.empty(3)
-    side = _measure(vertices, faces.ravel(), used, centre)
+    used, centre, extents = np.zeros(len(vertices), bool), np.empty(3), np.empty(3)
+    side = _measure(vertices, faces.ravel(), used, centre, extents)
     if not np.isfinite(side):
         raise InputError("a coordinate is NaN or infinite")
     if side <= LEAST_EXTENT:
         raise InputError("the shape has no extent: all its points coincide")
+    if play:
+        side *= 1 + play.slack
+        centre += play.offset * np.minimum((side - extents) / 2, play.reach * side)
     shift = LATTICE_BITS - (size - 1).bit_length()  # the most steps a cell that still fit
     points = np.zeros(vertices.shape, np.int32)
     _snap(vertices, used, centre, side, size, shift, points)
@@ -44,8 +56,10 @@ def place(shape: Shape, size: int) -> Placed:
 
 
 @kernel
-def _measure(vertices: np.ndarray, corners: np.ndarray, used: np.ndarray, centre: np.ndarray) -> float:
-    """Mark the vertices that faces use, find the centre of their box, and return its longest side."""
+def _measure(
+    vertices: np.ndarray, corners: np.ndarray, used: np.ndarray, centre: np.ndarray, extents: np.ndarray
+) -> float:
+    """Mark the vertices that faces use, measure their box, and return its longest side."""
     for corner in corners:
         used[np.uint32(corner)] = True
     side = 0.0
@@ -57,7 +71,7 @@ def _measure(vertices: np.ndarray, corners: np.ndarray, used: np.ndarray, centre
                 if not np.isfinite(value):
                     return np.nan
                 low, high = min(low, value), max(high, value)
-        centre[axis] = low + (high - low) / 2
+        centre[axis], extents[axis] = low + (high - low) / 2, high - low
         side = max(side, high - low)
     return side
 

@@ -1,12 +1,16 @@
 """A trainer's state on disk, so that a killed run carries on to the same result."""
 
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from mrcnn.feed import FreshGrids
+from mrcnn.invariance import Trial
+from mrcnn.recipe import Recipe
 from mrcnn.training import Trainer
 from mrcnn.weights import read_tensors, write_tensors
 
@@ -15,7 +19,10 @@ def save_checkpoint(path: Path, trainer: Trainer, notes: dict[str, Any]) -> None
     tensors = {f"network/{name}": value for name, value in trainer.network.state_dict().items()}
     for index, state in trainer.optimizer.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": value for name, value in state.items()}
-    write_tensors(path, "checkpoint", {"history": trainer.history, "notes": notes}, tensors)
+    header: dict[str, Any] = {"history": trainer.history, "notes": notes, "recipe": asdict(trainer.recipe)}
+    if isinstance(trainer.feed, FreshGrids):
+        header["trial"] = asdict(trainer.feed.trial)
+    write_tensors(path, "checkpoint", header, tensors)
 
 
 def load_checkpoint(path: Path, trainer: Trainer) -> dict[str, Any]:
@@ -35,4 +42,6 @@ def load_checkpoint(path: Path, trainer: Trainer) -> dict[str, Any]:
             for name, value in state.items()
         }
     trainer.history = header["history"]
+    if isinstance(trainer.feed, FreshGrids):
+        trainer.feed.recipe, trainer.feed.trial = Recipe(**header["recipe"]), Trial(**header["trial"])
     return header["notes"]

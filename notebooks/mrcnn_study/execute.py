@@ -58,12 +58,12 @@ def _train(
 ) -> Trainer:
     validation = None if run.stage == "final" else data.split("validation")
     trainer = Trainer(data.split("train" if run.stage == "final" else "fit"), run.recipe, run.seed, device)
-    network, recipe, epochs = trainer.network, trainer.recipe, trainer.schedule.epochs
+    epochs = trainer.schedule.epochs
     embeddings = load_checkpoint(checkpoint, trainer) if checkpoint.exists() else {}
     saved = time.monotonic()
     for epoch in trainer.epochs():
         if validation:
-            scores = probabilities(network, probes.prepared(trainer, validation), recipe)
+            scores = probabilities(trainer.network, probes.prepared(trainer, validation), trainer.recipe)
             trainer.history[-1]["val_accuracy"] = _mean_class_accuracy(scores, validation.labels)
         if run.probed and epoch in (*snapshot_epochs(epochs), epochs):
             embeddings[str(epoch)] = probes.embeddings(trainer, data)
@@ -72,7 +72,7 @@ def _train(
             saved = time.monotonic()
         on_epoch()
 
-    record.epochs, record.settings, record.n_train = epochs, asdict(recipe), trainer.schedule.shapes
+    record.epochs, record.settings, record.n_train = epochs, asdict(trainer.recipe), trainer.schedule.shapes
     record.seconds = round(sum(row["seconds"] for row in trainer.history), 2)
     record.loss_curve = [round(row["loss"], 4) for row in trainer.history]
     record.embeddings = embeddings or None

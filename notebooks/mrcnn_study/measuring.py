@@ -58,5 +58,5 @@ def training_peak(data: VoxelDataset, recipe: Recipe, device: torch.device) -> t
     """Bytes for an epoch with its selection, weights and optimizer; and bytes of resident data."""
     trainer = Trainer(data, recipe.with_settings(epochs=1), 0, device)
     weights = sum(value.nbytes for value in trainer.network.state_dict().values())
-    resident = sum(value.nbytes for value in vars(trainer.resident).values() if torch.is_tensor(value))
-    return weights + peak_bytes(lambda: list(trainer.epochs()), device), resident
+    peak = peak_bytes(lambda: list(trainer.epochs()), device)
+    return weights + peak, sum(value.nbytes for value in vars(trainer.feed.resident).values() if torch.is_tensor(value))

@@ -39,7 +39,10 @@ class Run:
 
     def key(self, fingerprint: str) -> str:
         """A hash of everything that decides the result, on the data set with this fingerprint."""
-        identity = json.dumps([asdict(self), fingerprint, TRAINING_VERSION], sort_keys=True)
+        settings = asdict(self)
+        if self.recipe.augment == "embedding":  # the committed runs' keys do not name this setting
+            del settings["recipe"]["augment"]
+        identity = json.dumps([settings, fingerprint, TRAINING_VERSION], sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
     def blank_record(self, data: VoxelDataset) -> Record:

@@ -1,0 +1,15 @@
+"""A fast strided convolution of a grid with few channels."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Fold(nn.Module):
+    """Moves each 2³ cells into channels. A 2³ convolution of the result is a 4³ one of stride 2
+    on the input, but runs much faster than a convolution of a single channel."""
+
+    def forward(self, x: Tensor) -> Tensor:  # (B, C, c, c, c) -> (B, 8C, c/2 + 1, c/2 + 1, c/2 + 1)
+        x = F.pad(x, (1, 1 + x.shape[-1] % 2) * 3)
+        batch, channels, side = len(x), x.shape[1], x.shape[2] // 2
+        x = x.reshape(batch, channels, side, 2, side, 2, side, 2).permute(0, 2, 4, 6, 1, 3, 5, 7)
+        return x.reshape(batch, side, side, side, -1).permute(0, 4, 1, 2, 3)

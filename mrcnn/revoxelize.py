@@ -1,0 +1,68 @@
+"""Fresh grids of the training shapes, so that the fine network never sees the same cut twice."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from mrcnn.augment import uniform_rotations
+from mrcnn.dataset.labelled import VoxelDataset
+from mrcnn.dataset.store import Store
+from mrcnn.device import in_threads
+from mrcnn.errors import InputError
+from mrcnn.recipe import Recipe
+from mrcnn.shapes.read import Shape, read_shape, sample_points
+from mrcnn.voxels.bricks import shifted
+from mrcnn.voxels.build import GridSettings, voxelize_with_play
+from mrcnn.voxels.grid import Voxels
+from mrcnn.voxels.lattice import Play, place
+
+MOST_SLACK = 0.03  # a block of 4 at 128³, so that a feature can fall anywhere in its block
+MOST_MESH_BYTES = 2**32  # for all meshes together
+MOST_TRIANGLES = 200_000  # of one; more would take longer to voxelize than to learn from
+
+
+class Revoxelizer:
+    """Holds the meshes behind a data set. A shape without one gets exact shifts of its bits."""
+
+    def __init__(self, data: VoxelDataset) -> None:
+        self.data = data
+        self.settings = GridSettings(data.coarse, data.fine, solid=data.kind == "solid")
+        self.meshes = in_threads(self._read, range(len(data)))
+        self.has_meshes = any(mesh is not None for mesh in self.meshes)
+
+    def fresh(self, recipe: Recipe, seed: int | list[int], shapes: np.ndarray | None = None) -> VoxelDataset:
+        """Those shapes, or all, each moved, scaled and rotated at random as `recipe` allows."""
+        data = self.data if shapes is None else self.data.subset(shapes)
+        indices = range(len(data)) if shapes is None else shapes
+        rng = np.random.default_rng(seed)
+        draws = rng.random((len(data), 3, 3))
+        rotations = uniform_rotations(torch.from_numpy(rng.random((len(data), 3), np.float32))).numpy()
+        grids = in_threads(lambda i: self._view(indices[i], recipe, draws[i], rotations[i]), range(len(data)))
+        return replace(data, **Store.stack(grids, data.names).as_dict())
+
+    def _view(self, shape: int, recipe: Recipe, draws: np.ndarray, rotation: np.ndarray) -> Voxels:
+        offsets, scales, (slack, is_as_given, _) = draws
+        if (mesh := self.meshes[shape]) is None:
+            voxels = self.data.voxels(shape)
+            most = round(recipe.shift * voxels.coarse * voxels.fine)
+            # Bits do not tell where faces ran inside a solid, so the grid as it was given stays in play.
+            return voxels if is_as_given < 0.25 else shifted(voxels, offsets, most)
+        matrix = np.diag(1 + float(recipe.scale) * (2 * scales - 1))
+        matrix = rotation @ matrix if recipe.rotate == "any" else matrix
+        play = Play(MOST_SLACK * slack * (recipe.shift > 0), 2 * offsets - 1, recipe.shift)
+        return voxelize_with_play(Shape(mesh.vertices @ matrix.T, mesh.faces), self.settings, play)
+
+    def _read(self, shape: int) -> Shape | None:
+        """The mesh, unless it is too large, or its file is gone or no longer gives the stored grid's frame."""
+        data = self.data
+        try:
+            mesh = read_shape(data.files[data.names[shape]], data.up, data.coarse * data.fine)
+            mesh = sample_points(mesh, data.points) if data.points and len(mesh.faces) else mesh
+            origin = place(mesh, data.coarse * data.fine).origin
+        except (KeyError, InputError, OSError):
+            return None
+        mesh = Shape((mesh.vertices - origin).astype(np.float32), mesh.faces)
+        is_the_same = np.allclose(origin, data.origins[shape], rtol=0, atol=data.pitches[shape])
+        fits = mesh.vertices.nbytes + mesh.faces.nbytes <= MOST_MESH_BYTES / len(data)
+        return mesh if is_the_same and fits and max(map(len, mesh)) <= MOST_TRIANGLES else None
