@@ -201,6 +201,8 @@ def train(
     if not isinstance(recipe, Recipe):
         require_choice("recipe", recipe, RECIPES)
         recipe = RECIPES[recipe]
+    if "fraction" in settings and recipe.selection == "all":  # a share of the cells needs a way to choose them
+        settings.setdefault("selection", "gradcam")
     recipe = recipe.with_settings(**settings, epochs=recipe.epochs if epochs is None else epochs)
     trainer = Trainer(data.split("train"), recipe, seed, choose_device(device), coarse_network)
     for _ in (bar := tqdm(trainer.epochs(), "training", trainer.schedule.epochs, unit="epoch", disable=not progress)):

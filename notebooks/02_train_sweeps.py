@@ -363,6 +363,10 @@ else:
 # %% [markdown]
 # Trained numbers differ a little from one processor to the next, so the checks here are ranges. A run
 # that diverged or ran out of memory would show its cause under `status`.
+#
+# The quick profile's parts are blocks and discs with no slots, wide ones or narrow ones. Dense 8³ sees no
+# slot and dense 32³ only the wide ones, so they can get a third and two thirds right. The rest takes the
+# fine level of 32×4.
 
 # %% tags=["nbval-ignore-output"]
 table = to_table(records)
@@ -371,8 +375,8 @@ table[["architecture", "coarse", "fine", "selection", "seed", "val_accuracy", "t
 # %%
 if study.is_quick and not (study.is_trial or dry_run or only_finished):
     assert (table.status == "ok").all()
-    assert table.test_accuracy.between(30, 100).all()  # chance is 17
-    assert table.query("coarse == 32").test_accuracy.between(75, 100).all()
+    accuracy = table.query("selection in ('none', 'gradcam')").set_index(["coarse", "fine"]).test_accuracy
+    assert 25 < accuracy[8, 1] < 50 < accuracy[32, 1] < 80 < accuracy[32, 4]
 
 # %% [markdown]
 # With the trained weights, the feedback loop picks these cells on a test shape (Fig. 5).

@@ -63,12 +63,13 @@ voxels
 # %% [markdown]
 # ## Train
 #
-# A small set gets more epochs and smaller batches. `train` also checks whether the parts of a class lie
-# the same way up, and adds rotations to the augmentation if they do not.
+# A small set gets more epochs and smaller batches. The meshes are voxelized afresh as training goes, and
+# are mirrored, turned or stretched only in the ways that held-out training parts show to be harmless.
 
-# %%
+# %% tags=["nbval-ignore-output"]
 model = mrcnn.train(parts, epochs or None, seed=0, device=device)
-print(f"{model.recipe.epochs} epochs, batch {model.recipe.batch_size}, rotations: {model.recipe.rotate}")
+used = model.recipe
+print(f"{used.epochs} epochs, with mirror={used.mirror}, rotate={used.rotate}, scale={used.scale}")
 
 # %% [markdown]
 # ## Predict
@@ -84,22 +85,21 @@ predictions.sort_values("probability").head().round(2)  # the least certain
 # %% tags=["nbval-ignore-output"]
 accuracy = 100 * (predictions.label == predictions.truth).mean()
 print(f"{accuracy:.0f} % of {len(test)} test parts")
-assert data or epochs or accuracy > 75
+assert data or epochs or accuracy > 90
 pd.crosstab(predictions.truth, predictions.label)
 
 # %% [markdown]
 # ## Explain
 #
-# Grad-CAM shows where the coarse network finds the class that it predicts. The salient zones, the top 40 % of
-# the boundary cells, are the ones that the fine network then looks at.
+# The colour shows which cells speak for the predicted class. `label=` asks about another class.
 
 # %% tags=["nbval-ignore-output"]
-part = files[test.names[0]]
+part = files[test.names[-1]]
 explanation = model.explain(part, up=up)
 explanation
 
 # %% [markdown]
-# The same in 3D. In JupyterLab, drag to turn it, and use the buttons to switch the colouring.
+# The same in 3D. In JupyterLab, drag to turn it, and use the buttons to look through the part.
 
 # %% tags=["nbval-ignore-output"]
 explanation.view()
@@ -132,4 +132,5 @@ print(f"{furniture.about['test_accuracy']:.1f} % of {furniture.about['n_test']} 
 # ```sh
 # mrcnn train my_parts/ --output model.safetensors
 # mrcnn predict new_parts/ --model model.safetensors --format csv
+# mrcnn explain part.stl --model model.safetensors -o part.png
 # ```

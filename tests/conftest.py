@@ -22,4 +22,9 @@ def parts(parts_folder):
 
 @pytest.fixture(scope="session")
 def model(parts):
-    return mrcnn.train(parts, epochs=12, device="cpu", progress=False)
+    return mrcnn.train(parts, epochs=25, device="cpu", progress=False)
+
+
+@pytest.fixture(scope="session")
+def paper_model(parts):
+    return mrcnn.train(parts, epochs=12, recipe="paper", device="cpu", progress=False)

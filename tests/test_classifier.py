@@ -17,7 +17,6 @@ from mrcnn import storage
 from mrcnn.augment import detect_rotation
 from mrcnn.gradcam import GradCAM
 from mrcnn.inference import probabilities, selected
-from mrcnn.plots.style import to_png
 from mrcnn.shapes.read import Shape, read_shape
 
 
@@ -34,12 +33,13 @@ def command(*arguments, cwd=None):
     return subprocess.run([executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
 
 
-def test_the_same_seed_gives_the_same_run(parts):
-    first = train(parts, seed=1)
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_the_same_seed_gives_the_same_run(parts, recipe):
+    first = train(parts, seed=1, recipe=recipe)
     torch.manual_seed(5)
     state = torch.get_rng_state()
-    assert torch.equal(weights(first), weights(train(parts, seed=1)))
-    assert not torch.equal(weights(first), weights(train(parts, seed=2)))
+    assert torch.equal(weights(first), weights(train(parts, seed=1, recipe=recipe)))
+    assert not torch.equal(weights(first), weights(train(parts, seed=2, recipe=recipe)))
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -48,18 +48,19 @@ def test_shuffling_test_labels_changes_no_prediction(parts):
     labels[parts.is_test] = np.random.default_rng(0).permutation(labels[parts.is_test])
     found = []
     for data in (parts, replace(parts, labels=labels)):
-        model = train(data)
+        model = train(data, selection="gradcam")
         resident = selected(data.split("test"), model.recipe, GradCAM(model.network), torch.device("cpu"))
         found.append(probabilities(model.network, resident, model.recipe))
     assert np.array_equal(*found) and not np.array_equal(labels, parts.labels)
 
 
 @pytest.mark.parametrize(("optimizer", "selection"), [("adam", "gradcam"), ("sgd", "random"), ("adadelta", "all")])
-def test_each_optimizer_and_selection_trains_both_networks(parts, optimizer, selection):
-    model = train(parts, 10, optimizer=optimizer, selection=selection)
-    untrained = train(parts, 1, learning_rate=0)
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_each_optimizer_and_selection_trains_both_networks(parts, recipe, optimizer, selection):
+    model = train(parts, 10, recipe=recipe, optimizer=optimizer, selection=selection)
+    untrained = train(parts, 1, recipe=recipe, learning_rate=0)
     assert model.score(parts.split("train")) > 45  # chance is 17, and 8³ hides the small features
-    change = model.network.fine.convolution.weight - untrained.network.fine.convolution.weight
+    change = next(model.network.fine.parameters()) - next(untrained.network.fine.parameters())
     assert change.abs().max() > 0.005
 
 
@@ -71,7 +72,32 @@ def test_bad_settings_are_refused(parts, settings):
         train(parts, **settings)
 
 
-def test_rotation_augmentation_follows_the_data(parts, parts_folder):
+@pytest.mark.parametrize("meshes", [True, False])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"architecture": "wide-avg", "rotate": "quarter", "mirror": True, "views": 4},
+        {"architecture": mrcnn.Architecture((8, 8), channels=3), "scale": 0.2, "erase": 0.3, "crop": True},
+        {"rotate": "any", "fraction": 0.5, "shift": 0.2, "balance": True, "views": 3},
+    ],
+)
+def test_every_setting_works_with_the_default_recipe(parts, tmp_path, settings, meshes):
+    model = train(parts if meshes else replace(parts, files={}), **settings)
+    assert model.history[-1]["loss"] < model.history[0]["loss"]
+    assert model.recipe.selection == ("gradcam" if "fraction" in settings else "all")
+    model.save(tmp_path / "model.safetensors")
+    assert mrcnn.load(tmp_path / "model.safetensors").score(parts.split("test")) == model.about["test_accuracy"]
+
+
+@pytest.mark.parametrize(("coarse", "fine"), [(1, 8), (5, 3), (17, 2), (40, 1), (8, 1)])
+def test_the_default_recipe_trains_on_any_grid(parts_folder, coarse, fine):
+    data = mrcnn.VoxelDataset.from_folder(parts_folder, coarse, fine).subset(range(0, 120, 6))
+    model = train(data, 4)
+    assert model.history[-1]["loss"] < model.history[0]["loss"]
+    assert model.explain(data.voxels(0)).saliency.shape == (coarse,) * 3
+
+
+def test_the_pose_of_the_parts_is_detected(parts, parts_folder):
     shapes = [read_shape(parts_folder / name) for name in parts.names]
     quarter = Rotation.create_group("O")
     turns = {
@@ -114,7 +140,7 @@ def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
         with pytest.raises(mrcnn.InputError, match="model.safetensors: damaged"):
             mrcnn.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
+        patch.setitem(storage.FORMAT_VERSIONS, "model", 3)
         model.save(path)
     with pytest.raises(mrcnn.InputError, match="newer"):
         mrcnn.load(path)
@@ -135,21 +161,6 @@ def test_y_up_files_are_turned_by_format_or_on_request(model, parts, parts_folde
     assert model.predict(tmp_path / "part.glb").probability[0] == expected
     assert model.predict(tmp_path / "part.obj", up="y").probability[0] == expected
     assert model.predict(tmp_path / "part.obj").probability[0] != expected
-
-
-def test_an_explanation_shows_the_cells_that_were_refined(model, parts, parts_folder):
-    path = parts_folder / parts.names[0]
-    explanation = replace(model, classes=[rf"<b>$\x{i}$" for i in range(6)]).explain(path)
-    boundary = explanation.voxels.boundary.reshape(8, 8, 8).T
-    assert explanation.probability == model.predict(path).probability[0]
-    assert explanation.selected[boundary].mean() == pytest.approx(0.4, abs=0.01)
-    assert (
-        explanation.saliency[explanation.selected].min() >= explanation.saliency[boundary & ~explanation.selected].max()
-    )
-    assert np.array_equal(explanation.zones, explanation.selected)
-    assert to_png(explanation.plot()).startswith(b"\x89PNG")
-    view = explanation.view()
-    assert "<b>" not in view.layout.title.text and np.ptp(view.data[0].x) == pytest.approx(100)
 
 
 def test_the_pretrained_model_knows_a_table_and_a_chair():
@@ -189,6 +200,9 @@ def test_train_and_predict_commands(parts_folder, tmp_path):
     assert "exists" in command(*training, cwd=tmp_path).stderr
     predicting = ("predict", "my parts/=hole/train", "--model", "model.safetensors", "--format")
     assert [row["label"] for row in json.loads(command(*predicting, "json", cwd=tmp_path).stdout)] == ["=hole"] * 16
+    explaining = ("explain", "my parts/slots/test/small_slots_0016.off", "--model", "model.safetensors", "-o")
+    assert "runner-up: =hole" in command(*explaining, "x.png", cwd=tmp_path).stdout
+    assert (tmp_path / "x.png").read_bytes().startswith(b"\x89PNG")
     assert command(*predicting, "csv", cwd=tmp_path).stdout.count(",'=hole,") == 16
 
 

@@ -14,7 +14,7 @@ from test_voxelizer import awkward_triangles
 
 import mrcnn
 from mrcnn.gradcam import GradCAM
-from mrcnn.recipe import Recipe
+from mrcnn.recipe import RECIPES, Recipe
 from mrcnn.training import Trainer
 from mrcnn.voxels.build import GridSettings, _voxelize_batch
 
@@ -52,14 +52,14 @@ def test_a_gpu_gives_the_bits_of_the_cpu(coarse, fine):
 
 
 @needs_gpu
+@pytest.mark.parametrize("name", RECIPES)
 @pytest.mark.parametrize(("optimizer", "rotate"), [("adam", "none"), ("sgd", "quarter"), ("adadelta", "any")])
-def test_a_cuda_graph_trains_like_plain_steps(parts, optimizer, rotate):
+def test_a_cuda_graph_trains_like_plain_steps(parts, name, optimizer, rotate):
     losses = []
     for uses_graph in (True, False):
-        recipe = Recipe(epochs=3, optimizer=optimizer, rotate=rotate, selection="random")
+        recipe = RECIPES[name].with_settings(epochs=3, optimizer=optimizer, rotate=rotate, selection="random")
         trainer = Trainer(parts, recipe, 0, torch.device("cuda"))
-        if not uses_graph:
-            trainer.step = trainer._step
+        trainer.has_custom_network = not uses_graph
         list(trainer.epochs())
         losses.append([row["loss"] for row in trainer.history])
     assert losses[0] == pytest.approx(losses[1], rel=0.03) and losses[0][-1] < losses[0][0]
@@ -69,7 +69,7 @@ def test_a_cuda_graph_trains_like_plain_steps(parts, optimizer, rotate):
 def test_gradcam_as_a_cuda_graph_follows_the_weights(parts):
     trainer = Trainer(parts, Recipe(epochs=8), 0, torch.device("cuda"))
     list(trainer.epochs())
-    grids = trainer.resident.grids(slice(None)).flip(0)
+    grids = trainer.feed.resident.grids(slice(None)).flip(0)
     expected = GradCAM(trainer.network)(grids)
     torch.testing.assert_close(trainer.score(grids[:7]), expected[:7])
 

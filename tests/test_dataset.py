@@ -137,7 +137,8 @@ def test_newer_foreign_and_pickled_files_are_refused(parts, tmp_path, monkeypatc
     with pytest.raises(mrcnn.InputError, match="holds a voxel grid, not a voxel data set"):
         mrcnn.VoxelDataset.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
+        patch.setitem(storage.FORMAT_VERSIONS, "voxel grid", 2)
+        patch.setitem(storage.FORMAT_VERSIONS, "voxel data set", 2)
         parts.save(path)
     with pytest.raises(mrcnn.InputError, match="version 2, newer"):
         mrcnn.VoxelDataset.load(path)

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 import mrcnn
 from mrcnn.batches import Resident
+from mrcnn.fold import Fold
 from mrcnn.gradcam import GradCAM, find_feature_layer, gradcam
-from mrcnn.networks import Fold
 from mrcnn.recipe import ARCHITECTURES
 from mrcnn.selection import rank, select
 from mrcnn.shapes.parts import make_part
@@ -109,7 +109,7 @@ def test_gradcam_equals_its_definition():
     (gradient,) = torch.autograd.grad(network[end:](features).max(1).values.sum(), features)
     expected = F.interpolate((gradient.mean((2, 3, 4), True) * features).sum(1, True), 16, mode="trilinear")
     torch.testing.assert_close(
-        gradcam(network, grid, find_feature_layer(network, grid)), expected[:, 0], atol=1e-9, rtol=1e-4
+        gradcam(network, grid, find_feature_layer(network, grid), 16), expected[:, 0], atol=1e-9, rtol=1e-4
     )
     assert torch.is_grad_enabled() and all(p.grad is None for p in network.parameters())
 
@@ -129,15 +129,15 @@ def test_gradcam_finds_a_planted_feature():
         F.cross_entropy(network(grids), labels).backward()
         optimizer.step()
     grids, _, centres = planted(60)
-    saliency = gradcam(network.eval(), grids[1::2], find_feature_layer(network, grids))
+    saliency = gradcam(network.eval(), grids[1::2], find_feature_layer(network, grids), 16)
     peaks = torch.stack(torch.unravel_index(saliency.flatten(1).argmax(1), (16, 16, 16)), 1)
     assert ((peaks - centres[1::2]).abs().amax(1) <= 3).float().mean() > 0.8  # by chance, 0.05
 
 
-def test_selection_takes_the_top_share_of_each_shapes_own_boundary(parts, model):
+def test_selection_takes_the_top_share_of_each_shapes_own_boundary(parts, paper_model):
     resident = Resident(parts, 0.4, CPU)
-    select(resident, GradCAM(model.network))
-    saliency = GradCAM(model.network)(resident.grids(slice(None))).flatten(1)
+    select(resident, GradCAM(paper_model.network))
+    saliency = GradCAM(paper_model.network)(resident.grids(slice(None))).flatten(1)
     for i, (voxels, _) in enumerate(parts):
         chosen, boundary = refined_cells(resident, i), set(np.flatnonzero(voxels.boundary))
         assert len(set(chosen)) == -(-2 * len(boundary) // 5) and set(chosen) <= boundary

@@ -147,11 +147,7 @@ def test_the_paper_recipe_is_the_method_as_published():
     assert len(set(main)) == 4 * 6 * 3 and {run.recipe_name for run in runs} == {"paper"}
     for run in runs:
         assert run.grid.solid
-        assert (run.recipe.fraction, run.recipe.views, run.recipe.architecture.channels) == (
-            0.4,
-            1,
-            1,
-        )
+        assert (run.recipe.fraction, run.recipe.views, run.recipe.architecture.channels) == (0.4, 1, 1)
 
 
 def test_a_record_is_saved_as_it_was_read(tmp_path):

@@ -13,7 +13,9 @@ import torch
 from cells import run_cells
 
 import mrcnn
+from mrcnn.recipe import RECIPES
 from mrcnn.training import Trainer
+from mrcnn_study.checkpoints import load_checkpoint, save_checkpoint
 from mrcnn_study.measuring import peak_bytes, training_peak
 from mrcnn_study.records import to_table
 from mrcnn_study.runs import Run, grid
@@ -71,6 +73,17 @@ def test_a_killed_sweep_resumes_to_the_same_result(parts, tmp_path, epochs_train
     (resumed,) = sweep(runs(epochs=25), parts, folder)
     assert epochs_trained[0] > 0 and not any(folder.glob("*.checkpoint"))
     assert outcome(resumed) == outcome(*sweep(runs(epochs=25), parts, tmp_path / "whole"))
+
+
+def test_the_default_recipe_resumes_to_the_same_result(parts, tmp_path):
+    recipe = RECIPES["default"].with_settings(epochs=16)
+    whole, halted, resumed = (Trainer(parts, recipe, 0, torch.device("cpu")) for _ in range(3))
+    list(whole.epochs())
+    next(epoch for epoch in halted.epochs() if epoch % 2 and not halted.feed.trial.is_holding_out)
+    save_checkpoint(tmp_path / "checkpoint", halted, {})
+    load_checkpoint(tmp_path / "checkpoint", resumed)
+    assert list(resumed.epochs())[0] > 1 and resumed.recipe == whole.recipe
+    torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
 
 
 def test_runs_are_reused_only_for_the_same_data_and_settings(parts, tmp_path, epochs_trained):

@@ -22,7 +22,7 @@ def test_algorithm_2_pretrains_and_then_selects_with_each_epochs_weights(parts):
     trainer = Trainer(few, mrcnn.Recipe(epochs=20, rotate="none"), 0, CPU)
     untrained, expected, choices = trainer.network.fine.output.weight.clone(), None, set()
     for epoch in trainer.epochs():
-        cells, is_pretraining = refined(trainer.resident), epoch <= 2
+        cells, is_pretraining = refined(trainer.feed.resident), epoch <= 2
         assert torch.equal(untrained, trainer.network.fine.output.weight) == is_pretraining
         if is_pretraining:
             assert len(cells) == 0
@@ -36,7 +36,7 @@ def test_algorithm_2_pretrains_and_then_selects_with_each_epochs_weights(parts):
 @pytest.mark.parametrize(("selection", "distinct"), [("random", 3), ("all", 1)])
 def test_other_selections_do_not_pretrain(parts, selection, distinct):
     trainer = Trainer(parts, mrcnn.Recipe(epochs=3, selection=selection, rotate="none"), 0, CPU)
-    choices = [tuple(refined(trainer.resident).tolist()) for _ in trainer.epochs()]
+    choices = [tuple(refined(trainer.feed.resident).tolist()) for _ in trainer.epochs()]
     assert all(choices) and len(set(choices)) == distinct
 
 
@@ -65,7 +65,8 @@ def test_balance_takes_the_class_sizes_out_of_the_prediction(parts, balance, exp
     assert model.network.coarse.logits.softmax(0)[0].item() == pytest.approx(expected, abs=0.01)
 
 
-def test_voting_is_the_mean_over_the_shape_and_its_views(parts, model):
+def test_voting_is_the_mean_over_the_shape_and_its_views(parts, paper_model):
+    model = paper_model
     recipe = model.recipe.with_settings(mirror=True, shift=0, rotate="none", erase=0.9)  # erasing never votes
     resident = selected(parts.subset(range(0, 120, 7)), recipe, GradCAM(model.network), CPU)
     with torch.no_grad():

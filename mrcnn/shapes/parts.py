@@ -1,5 +1,7 @@
 """Built-in synthetic machined parts: blocks with holes, slots and pockets at two scales."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ FEATURES = {
     "small_pockets": ((0.06, 0.09), (0.06, 0.09), (0.05, 0.09)),
     "small_slots": ((0.13, 0.17), (0.028, 0.04), None),
 }
+Makers = dict[str, Callable[[np.random.Generator], Shape]]
 SEGMENTS = 24
 CORNERS = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 
@@ -29,13 +32,17 @@ class Cut(NamedTuple):
     floor: float  # its height; 0 goes through
 
 
-def write_parts(folder: StrPath, train: int = 40, test: int = 10, seed: int = 0) -> Path:
-    """Write `<class>/<train|test>/*.off`, so many of each class. The same seed gives the same files."""
+def write_parts(folder: StrPath, train: int = 40, test: int = 10, seed: int = 0, classes: Makers | None = None) -> Path:
+    """Write `<class>/<train|test>/*.off`, so many of each class. The same seed gives the same files.
+
+    `classes` replaces the six built-in ones, each with a function that draws a part of length 1.
+    """
+    classes = classes or {name: partial(make_part, name) for name in FEATURES}
     require_integer("train", train)
     require_integer("test", test, 0)
-    for label, name in enumerate(FEATURES):
+    for label, (name, make) in enumerate(classes.items()):
         for number in range(train + test):
-            vertices, faces = make_part(name, np.random.default_rng([seed, label, number]))
+            vertices, faces = make(np.random.default_rng([seed, label, number]))
             rows = [f"{x:.3f} {y:.3f} {z:.3f}" for x, y, z in 100 * vertices]
             rows += [f"3 {a} {b} {c}" for a, b, c in faces]
             text = f"OFF\n# synthetic part\n{len(vertices)} {len(faces)} 0\n" + "\n".join(rows) + "\n"

@@ -1,8 +1,10 @@
-"""The synthetic parts that the explaining figures draw."""
+"""The synthetic parts of the quick profile, and those that the explaining figures draw."""
+
+from functools import partial
 
 import numpy as np
 
-from mrcnn.shapes.parts import CORNERS, Cut, machine, rounded
+from mrcnn.shapes.parts import CORNERS, Cut, Makers, machine, rounded
 from mrcnn.shapes.read import Shape
 
 
@@ -25,3 +27,19 @@ def flange() -> Shape:
 def wedge() -> Shape:
     """Simple enough to check by eye. A middle layer of a 4³ grid has empty, boundary and interior cells."""
     return machine(np.array([[0, 0], [1, 0], [1, 0.15], [0.15, 1], [0, 1]]), 1, [])
+
+
+def slotted(is_round: bool, slots: int, width: float, rng: np.random.Generator) -> Shape:
+    """A block or a disc, with parallel slots of about this width cut through it."""
+    outline = rounded(0.5, 0.5) if is_round else CORNERS * [0.5, rng.uniform(0.4, 0.5)]
+    places = np.linspace(-0.24, 0.24, slots) + rng.uniform(-0.03, 0.03)
+    half_sides = np.array([rng.uniform(0.24, 0.3), width * rng.uniform(0.45, 0.55)])
+    return machine(outline, rng.uniform(0.2, 0.35), [Cut(CORNERS * half_sides + [0, y], 0) for y in places])
+
+
+# 8³ shows the outline alone. Wide slots need 32³, and narrow ones 128³.
+QUICK_CLASSES: Makers = {
+    f"{body}_{finish}": partial(slotted, body == "disc", slots, width)
+    for body in ("block", "disc")
+    for finish, slots, width in (("plain", 0, 0), ("narrow_slots", 8, 0.025), ("wide_slots", 3, 0.1))
+}

@@ -15,13 +15,14 @@ from mrcnn.storage import reading
 from mrcnn.voxels.build import GridSettings
 from mrcnn_study import modelnet
 from mrcnn_study.parameters import resolve
+from mrcnn_study.showpieces import QUICK_CLASSES
 
 PROFILES = ("quick", "paper")
 EXPERIMENTS = ("sweep", "ablation", "controls", "finals", "best", "search")
 FAMILY = ("base-max", "base-avg", "shallow-max", "shallow-avg", "wide-max", "wide-avg")
 SYNTHETIC = "synthetic"
 TITLES = {
-    SYNTHETIC: "synthetic machined parts",
+    SYNTHETIC: "synthetic slotted parts",
     "modelnet10": "ModelNet10",
     "modelnet40": "ModelNet40",
     "featurenet": "FeatureNet",
@@ -78,7 +79,7 @@ class Study:
     def source(self) -> Path:
         """The folder or zip of meshes, generated or downloaded if need be."""
         if self.is_quick:
-            return write_parts(self.cache / "synthetic-parts", train=80, test=25)
+            return write_parts(self.cache / "slotted-parts", train=50, test=20, classes=QUICK_CLASSES)
         return resolve(self.data) if self.data else modelnet.download(self.name)
 
     @property
