@@ -131,6 +131,15 @@ def test_files_of_format_version_1_still_open():
     assert found.probability.tolist() == pytest.approx(expected["probabilities"], abs=1e-3)
 
 
+def test_a_model_of_format_version_2_keeps_its_predictions():
+    data = mrcnn.VoxelDataset.load(Path(__file__).parent / "format_1" / "data.npz")
+    folder = Path(__file__).parent / "format_2"
+    expected = json.loads((folder / "expected.json").read_text())
+    found = mrcnn.load(folder / "model.safetensors").predict([voxels for voxels, _ in data])
+    assert found.label.tolist() == expected["labels"]
+    assert found.probability.tolist() == pytest.approx(expected["probabilities"], abs=1e-3)
+
+
 def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
     path = tmp_path / "model.safetensors"
     model.save(path)
