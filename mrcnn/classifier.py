@@ -21,6 +21,7 @@ from mrcnn.evidence import evidence
 from mrcnn.explanation import Explanation
 from mrcnn.gradcam import GradCAM
 from mrcnn.inference import accuracy, probabilities, selected
+from mrcnn.invariance import OFF
 from mrcnn.networks import MRCNN
 from mrcnn.recipe import RECIPES, Recipe
 from mrcnn.selection import Score, make_score, rank
@@ -203,6 +204,8 @@ def train(
         recipe = RECIPES[recipe]
     if "fraction" in settings and recipe.selection == "all":  # a share of the cells needs a way to choose them
         settings.setdefault("selection", "gradcam")
+    if settings.get("augment") == "embedding":  # it has no trial to settle these
+        settings = {name: OFF[name] for name in ("mirror", "scale") if getattr(recipe, name) == "auto"} | settings
     recipe = recipe.with_settings(**settings, epochs=recipe.epochs if epochs is None else epochs)
     trainer = Trainer(data.split("train"), recipe, seed, choose_device(device), coarse_network)
     for _ in (bar := tqdm(trainer.epochs(), "training", trainer.schedule.epochs, unit="epoch", disable=not progress)):

@@ -82,7 +82,7 @@ def voxelize(
 def train(
     folder: Annotated[Path, Argument(help="A folder or zip with a subfolder for each class.")],
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.safetensors"),
-    epochs: Annotated[int | None, Option(help="By default from 15 to 100, the more the smaller the set.")] = None,
+    epochs: Annotated[int | None, Option(help="By default 15 or more: the smaller the set, the more.")] = None,
     seed: Annotated[int, Option(help="Of the training; the split does not change with it.")] = 0,
     coarse: Coarse = 32,
     fine: Fine = 4,

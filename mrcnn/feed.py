@@ -15,9 +15,7 @@ from mrcnn.recipe import Recipe
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.symmetries import symmetries_of, turned
 
-# Epochs that one voxelization of a large set serves, so that voxelizing stays a small part of the work.
-EPOCHS_A_GRID = {"cpu": 3, "cuda": 16}
-SMALL_SET = 1000  # shapes; up to here it serves two
+SMALL_SET = 1000  # shapes
 SETTLING_BATCHES = 10
 
 
@@ -50,13 +48,20 @@ class FreshGrids:
         self.recipe = recipe.with_settings(**self.trial.limited(OFF))
         self.source, self.held = Revoxelizer(data), held_out_shapes(data, seed)
         self.device, self.seed = device, seed
-        self.epochs_a_grid = 2 if len(data) <= SMALL_SET else EPOCHS_A_GRID[device.type]
         self.made_for: object = None
 
     @property
     def pool(self) -> np.ndarray:
         every = np.arange(len(self.source.data))
         return np.setdiff1d(every, self.held) if self.trial.is_holding_out else every
+
+    @property
+    def epochs_a_grid(self) -> int:
+        """How long one voxelization serves, so that voxelizing stays the smaller part of the work."""
+        if len(self.source.data) <= SMALL_SET:
+            return 2
+        # A GPU would wait for the host, which is worth it only where each fresh grid brings a new tilt.
+        return 16 if self.device.type == "cuda" and self.recipe.rotate != "any" else 3
 
     def refresh(self, epoch: int) -> bool:
         period = epoch // self.epochs_a_grid
@@ -68,11 +73,13 @@ class FreshGrids:
             self.source.fresh(self.recipe, [self.seed, period]), self.recipe, self.device
         )
         self.symmetries = torch.as_tensor(symmetries_of(self.recipe), device=self.device)
-        # Without meshes, scaling and free rotation fall to the embedded grid, as erasing always does.
-        self.afterwards = self.recipe.with_settings(mirror=False, shift=0, rotate="none", scale=0)
-        if not self.source.has_meshes:
-            rotate = "any" if self.recipe.rotate == "any" else "none"
-            self.afterwards = self.afterwards.with_settings(rotate=rotate, scale=self.recipe.scale)
+        # What the meshes cannot do falls to the embedded grid, as erasing always does.
+        self.afterwards = self.recipe.with_settings(
+            mirror=False,
+            shift=0,
+            rotate="any" if self.recipe.rotate == "any" and not self.source.can_tilt else "none",
+            scale=0 if self.source.has_meshes else self.recipe.scale,
+        )
         return True
 
     def view(self, batch: Batch, network: MRCNN) -> Tensor:

@@ -30,6 +30,7 @@ HELD_SHARE, MOST_HELD = 0.15, 20  # of each class
 TOLERANCE, CLASS_TOLERANCE = 0.02, 0.4  # of the right class's probability: overall, and in any one class
 # The training accuracy of the worst class. Of two classes that are not told apart, one has a half or less.
 WELL_FITTED, FITTED, CONFUSED = 0.9, 0.7, 0.6
+LEAST_EPOCHS = 4  # a shorter run has no time for a trial
 # Shares of the run.
 PATIENCE, DEADLINE, PROBATION = 0.2, 0.5, 0.15
 
@@ -45,7 +46,7 @@ class Trial:
     @classmethod
     def of(cls, recipe: Recipe) -> "Trial":
         names = [name for name in OFF if getattr(recipe, name) == "auto"]
-        return cls(names, is_holding_out=bool(names))
+        return cls(names, is_holding_out=bool(names) and (recipe.epochs or LEAST_EPOCHS) >= LEAST_EPOCHS)
 
     def limited(self, settings: Settings) -> Settings:
         return {name: settings[name] for name in self.names}
@@ -69,8 +70,9 @@ class Trial:
 
 
 def held_out_shapes(data: VoxelDataset, seed: int) -> np.ndarray:
-    share = min(HELD_SHARE, MOST_HELD * len(data.classes) / len(data))
-    return np.flatnonzero(hold_out(data.names, data.labels.tolist(), data.digests.tolist(), share, seed))
+    return np.flatnonzero(
+        hold_out(data.names, data.labels.tolist(), data.digests.tolist(), HELD_SHARE, seed, MOST_HELD)
+    )
 
 
 def harmless_settings(

@@ -15,7 +15,7 @@ from mrcnn.shapes.read import Shape, read_shape, sample_points
 from mrcnn.voxels.bricks import shifted
 from mrcnn.voxels.build import GridSettings, voxelize_with_play
 from mrcnn.voxels.grid import Voxels
-from mrcnn.voxels.lattice import Play, place
+from mrcnn.voxels.lattice import Play
 
 MOST_SLACK = 0.03  # a block of 4 at 128³, so that a feature can fall anywhere in its block
 MOST_MESH_BYTES = 2**32  # for all meshes together
@@ -30,6 +30,8 @@ class Revoxelizer:
         self.settings = GridSettings(data.coarse, data.fine, solid=data.kind == "solid")
         self.meshes = in_threads(self._read, range(len(data)))
         self.has_meshes = any(mesh is not None for mesh in self.meshes)
+        # If only some shapes were tilted, lying straight could give a class away.
+        self.can_tilt = all(mesh is not None for mesh in self.meshes)
 
     def fresh(self, recipe: Recipe, seed: int | list[int], shapes: np.ndarray | None = None) -> VoxelDataset:
         """Those shapes, or all, each moved, scaled and rotated at random as `recipe` allows."""
@@ -49,20 +51,21 @@ class Revoxelizer:
             # Bits do not tell where faces ran inside a solid, so the grid as it was given stays in play.
             return voxels if is_as_given < 0.25 else shifted(voxels, offsets, most)
         matrix = np.diag(1 + float(recipe.scale) * (2 * scales - 1))
-        matrix = rotation @ matrix if recipe.rotate == "any" else matrix
+        matrix = rotation @ matrix if recipe.rotate == "any" and self.can_tilt else matrix
         play = Play(MOST_SLACK * slack * (recipe.shift > 0), 2 * offsets - 1, recipe.shift)
         return voxelize_with_play(Shape(mesh.vertices @ matrix.T, mesh.faces), self.settings, play)
 
     def _read(self, shape: int) -> Shape | None:
-        """The mesh, unless it is too large, or its file is gone or no longer gives the stored grid's frame."""
+        """The mesh, unless it is too large, or its file is gone or has changed."""
         data = self.data
         try:
-            mesh = read_shape(data.files[data.names[shape]], data.up, data.coarse * data.fine)
-            mesh = sample_points(mesh, data.points) if data.points and len(mesh.faces) else mesh
-            origin = place(mesh, data.coarse * data.fine).origin
+            file, stamp = data.files[data.names[shape]]
+            if file.stamp() != stamp:
+                return None
+            mesh = read_shape(file, data.up, data.coarse * data.fine)
         except (KeyError, InputError, OSError):
             return None
-        mesh = Shape((mesh.vertices - origin).astype(np.float32), mesh.faces)
-        is_the_same = np.allclose(origin, data.origins[shape], rtol=0, atol=data.pitches[shape])
+        mesh = sample_points(mesh, data.points) if data.points and len(mesh.faces) else mesh
+        mesh = Shape((mesh.vertices - data.origins[shape]).astype(np.float32), mesh.faces)
         fits = mesh.vertices.nbytes + mesh.faces.nbytes <= MOST_MESH_BYTES / len(data)
-        return mesh if is_the_same and fits and max(map(len, mesh)) <= MOST_TRIANGLES else None
+        return mesh if fits and max(map(len, mesh)) <= MOST_TRIANGLES else None

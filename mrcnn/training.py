@@ -92,7 +92,8 @@ class Trainer:
             loss = losses.mean().item() / self.schedule.steps_an_epoch
             if not math.isfinite(loss):
                 raise DivergedError(f"training diverged in epoch {epoch + 1}; lower the learning rate")
-            self.feed.review((epoch + 1) / self.schedule.epochs, self.hits, self.network)
+            if epoch >= self.recipe.pretraining_epochs:
+                self.feed.review((epoch + 1) / self.schedule.epochs, self.hits, self.network)
         self.history.append({"epoch": epoch + 1, "loss": loss, "seconds": time.perf_counter() - started})
 
     def _use_cuda_graphs(self) -> None:

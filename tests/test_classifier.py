@@ -79,6 +79,7 @@ def test_bad_settings_are_refused(parts, settings):
         {"architecture": "wide-avg", "rotate": "quarter", "mirror": True, "views": 4},
         {"architecture": mrcnn.Architecture((8, 8), channels=3), "scale": 0.2, "erase": 0.3, "crop": True},
         {"rotate": "any", "fraction": 0.5, "shift": 0.2, "balance": True, "views": 3},
+        {"augment": "embedding"},
     ],
 )
 def test_every_setting_works_with_the_default_recipe(parts, tmp_path, settings, meshes):

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import mrcnn
 from mrcnn.batches import Resident
 from mrcnn.device import CPU
-from mrcnn.invariance import OFF, Trial, is_harmless
+from mrcnn.invariance import OFF, Trial, held_out_shapes, is_harmless
 from mrcnn.multiscale import merge
 from mrcnn.recipe import ARCHITECTURES, RECIPES
 from mrcnn.revoxelize import Revoxelizer
@@ -94,7 +94,7 @@ def test_fresh_grids_are_the_same_parts_cut_anew(parts):
 def test_a_file_that_is_gone_or_has_changed_is_not_used(parts_folder, tmp_path):
     data = mrcnn.VoxelDataset.from_folder(shutil.copytree(parts_folder, tmp_path / "parts"), 8, 4).subset(range(3))
     (tmp_path / "parts" / data.names[0]).unlink()
-    trimesh.creation.box().export(tmp_path / "parts" / data.names[1])
+    trimesh.load(tmp_path / "parts" / data.names[1]).bounding_box.export(tmp_path / "parts" / data.names[1])
     source = Revoxelizer(data)
     assert [mesh is not None for mesh in source.meshes] == [False, False, True]
     fresh = source.fresh(DEFAULT.with_settings(**OFF), 0)
@@ -110,6 +110,12 @@ def test_the_trial_waits_for_a_fit_and_takes_back_what_confuses_classes():
     assert changes == [{}, {"mirror": "x", "scale": 0.1}, {}, {"mirror": False, "scale": 0}] and not trial.is_open
     never_fits = Trial.of(DEFAULT)
     assert never_fits.review(0.5, 0.3, lambda: found) == {} and not never_fits.is_open
+
+
+def test_a_rare_class_is_held_out_as_much_as_it_can_be(parts):
+    data = parts.subset(np.arange(1020) % len(parts))
+    data = replace(data, labels=(np.arange(1020) >= 1000) * 1, digests=np.arange(1020))
+    assert np.bincount(data.labels[held_out_shapes(data, 0)]).tolist() == [20, 3]
 
 
 def test_one_swapped_pair_among_many_classes_is_not_harmless():

@@ -32,8 +32,8 @@ class VoxelDataset(Store):
     classes: list[str]
     labels: np.ndarray  # (n,) int64
     is_test: np.ndarray  # (n,) bool
-    # Where each name's mesh is, and its up axis, so that training can voxelize it again. These are not saved.
-    files: dict[str, ShapeFile] = field(default_factory=dict)
+    # Each name's file with its stamp, and the up axis, so that training can voxelize it again. These are not saved.
+    files: dict[str, tuple[ShapeFile, list[int]]] = field(default_factory=dict)
     up: str = "auto"
 
     @classmethod
@@ -77,7 +77,9 @@ class VoxelDataset(Store):
             digest_of = dict(zip(judge.names, judge.digests.tolist(), strict=True))
             short_names = [f"{label}/{Path(name).name}" for label, name in zip(labels, store.names, strict=True)]
             is_test = tuple(hold_out(short_names, labels, [digest_of[name] for name in store.names], TEST_SHARE, seed))
-        return replace(cls._labelled(store, labels, is_test), source="", files=files, up=up)
+        stamps = json.loads(store.source)
+        stamped = {name: (files[name], stamps[name]) for name in store.names}
+        return replace(cls._labelled(store, labels, is_test), source="", files=stamped, up=up)
 
     @classmethod
     def from_voxels(

@@ -1,6 +1,7 @@
 """Reading classes and splits from folder names, and making a split where none is given."""
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
@@ -51,9 +52,14 @@ def check_classes(labels: Sequence[str], is_test: Sequence[bool | None]) -> None
 
 
 def hold_out(
-    names: Sequence[str], labels: Sequence[Hashable], identities: Sequence[Hashable], share: float, seed: int
+    names: Sequence[str],
+    labels: Sequence[Hashable],
+    identities: Sequence[Hashable],
+    share: float,
+    seed: int,
+    most: float = math.inf,
 ) -> np.ndarray:
-    """Mark about `share` of each class. Shapes of one identity stay together, and some stay behind."""
+    """Mark about `share` of each class, or `most`. Shapes of one identity stay together, and some stay behind."""
     groups = defaultdict(list)
     for i in sorted(
         range(len(names)), key=lambda i: hashlib.sha256(f"{seed}/{names[i]}".encode(errors="replace")).digest()
@@ -63,7 +69,7 @@ def hold_out(
     taken: Counter[Hashable] = Counter()
     for members in groups.values():
         adding = Counter(labels[i] for i in members)
-        wanted = all(taken[label] < max(1, round(share * total[label])) for label in adding)
+        wanted = all(taken[label] < min(max(1, round(share * total[label])), most) for label in adding)
         if wanted and all(taken[label] + n <= total[label] / 2 for label, n in adding.items()):
             held[members] = True
             taken += adding

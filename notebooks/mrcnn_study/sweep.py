@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import choose_device
-from mrcnn.errors import require_integer
+from mrcnn.errors import InputError, require_integer
 from mrcnn.recipe import Recipe
 from mrcnn.training import Trainer
 from mrcnn.voxels.build import GridSettings
@@ -111,6 +111,8 @@ def _on_dask(
     import dask
     from distributed import Client, KilledWorker, as_completed
 
+    if any(run.recipe.augment == "voxels" for run in runs):
+        raise InputError('augment="voxels" needs the meshes, which workers do not get; train it with jobs=1')
     with ExitStack() as stack:
         if scheduler:
             client = stack.enter_context(Client(scheduler))
