@@ -260,7 +260,7 @@ noted()[["task", "tool", "value", "unit"]]
 # %% [markdown]
 # ## Training, beside dense grids and O-CNN
 #
-# Whole epochs through `mrcnn.train`. The dense baselines run the same code, and so get every
+# Whole epochs of the `paper` recipe through `mrcnn.train`. The dense baselines run the same code, and so get every
 # optimization that MRCNN gets.
 
 # %%

@@ -31,15 +31,18 @@ def wedge() -> Shape:
 
 def slotted(is_round: bool, slots: int, width: float, rng: np.random.Generator) -> Shape:
     """A block or a disc, with parallel slots of about this width cut through it."""
-    outline = rounded(0.5, 0.5) if is_round else CORNERS * [0.5, rng.uniform(0.4, 0.5)]
-    places = np.linspace(-0.24, 0.24, slots) + rng.uniform(-0.03, 0.03)
-    half_sides = np.array([rng.uniform(0.24, 0.3), width * rng.uniform(0.45, 0.55)])
-    return machine(outline, rng.uniform(0.2, 0.35), [Cut(CORNERS * half_sides + [0, y], 0) for y in places])
+    outline = rounded(0.5, 0.5) if is_round else CORNERS * [0.5, rng.uniform(0.47, 0.5)]
+    cuts = []
+    for y in np.linspace(-1, 1, slots) * (0.43 - 1.5 * width) + rng.uniform(-0.015, 0.015):
+        half_width = width * rng.uniform(0.45, 0.55)
+        half_length = np.sqrt(0.47**2 - (abs(y) + half_width) ** 2) if is_round else 0.47
+        cuts.append(Cut(CORNERS * [half_length, half_width] + [0, y], 0))
+    return machine(outline, rng.uniform(0.15, 0.3), cuts)
 
 
 # 8³ shows the outline alone. Wide slots need 32³, and narrow ones 128³.
 QUICK_CLASSES: Makers = {
     f"{body}_{finish}": partial(slotted, body == "disc", slots, width)
     for body in ("block", "disc")
-    for finish, slots, width in (("plain", 0, 0), ("narrow_slots", 8, 0.025), ("wide_slots", 3, 0.1))
+    for finish, slots, width in (("plain", 0, 0), ("narrow_slots", 14, 0.025), ("wide_slots", 4, 0.1))
 }
