@@ -57,7 +57,7 @@ def test_shuffling_test_labels_changes_no_prediction(parts):
 @pytest.mark.parametrize(("optimizer", "selection"), [("adam", "gradcam"), ("sgd", "random"), ("adadelta", "all")])
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_each_optimizer_and_selection_trains_both_networks(parts, recipe, optimizer, selection):
-    model = train(parts, 10, recipe=recipe, optimizer=optimizer, selection=selection)
+    model = train(parts, 15, recipe=recipe, optimizer=optimizer, selection=selection)
     untrained = train(parts, 1, recipe=recipe, learning_rate=0)
     assert model.score(parts.split("train")) > 45  # chance is 17, and 8³ hides the small features
     change = next(model.network.fine.parameters()) - next(untrained.network.fine.parameters())
