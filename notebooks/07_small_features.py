@@ -22,7 +22,7 @@
 # them again, a row at a time, in `results/small_features/`.
 
 # %% tags=["parameters"]
-profile: str = "quick"  # "paper" also runs the tasks below: about two hours on one core
+profile: str = "quick"  # "paper" also runs the tasks below: about two and a half hours on one core
 tasks: str = "sizes,families,featurenet,furniture,speed"
 featurenet: str = ""  # a folder or zip of FeatureNet's parts, as <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # likewise for furniture and speed; empty downloads it
@@ -51,6 +51,7 @@ from mrcnn.errors import require_choice
 from mrcnn.plots.render import fine_layer, render, show
 from mrcnn.plots.style import BLUE, GREY, ORANGE, SKY, VERMILION, Picture, styled
 from mrcnn.recipe import RECIPES
+from mrcnn.shapes.files import find_shapes
 from mrcnn.storage import write_text
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.narrowness import KINDS, LEVEL_BITS, narrowness
@@ -435,6 +436,9 @@ def train_and_explain(name, title, grid, folder, undo, per_class=None):
 if "featurenet" in chosen and featurenet:
     train_and_explain("featurenet", "FeatureNet, 300 a class", (8, 4), resolve(featurenet), filled_in, per_class=300)
     train_and_explain("featurenet", "FeatureNet", (16, 8), resolve(featurenet), filled_in)
+    if (saved := study.cache / "small-features" / "FeatureNet 0.safetensors").exists():
+        first = next(file for name, file in find_shapes(resolve(featurenet)).items() if "blind_hole/test/" in name)
+        display(Results(study).write_figure("explanation", mrcnn.load(saved).explain(first).plot()))
 if "furniture" in chosen:
     train_and_explain("furniture", "ModelNet10", (32, 4), Study("paper", modelnet10).source, emptied)
 
