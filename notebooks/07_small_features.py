@@ -342,7 +342,7 @@ def figure_of_sizes(sizes, memory):
     left.axhline(100 / 3, color=GREY, linewidth=1, zorder=0, label="chance")
     left.set(xlabel="width of the hole (% of the part)", ylabel="test accuracy (%)", ylim=(20, 103))
     left.set(xticks=sorted(set(sizes["size"])), title="(a) How small a feature each method learns")
-    left.legend(loc="center", bbox_to_anchor=(0.33, 0.6))
+    left.legend(loc="lower right", bbox_to_anchor=(1, 0.17))
     bars = right.bar(memory.method.str.replace(", ", "\n"), memory.peak_mib, color=list(colours.values()))
     right.bar_label(bars, fmt="{:,.0f}", padding=2)
     right.set(ylabel=f"peak {processor} memory (MiB)", title=f"(b) Training memory at batch {memory.batch_size[0]}")
@@ -355,7 +355,9 @@ if len(shown("sizes")) and len(shown("memory")):
     display(shown("sizes").pivot_table("accuracy", "method", "size", sort=False).round(1))
 
 # %% [markdown]
-# SIZES_CONCLUSION
+# **What it shows.** The default recipe learns every hole that its grid can hold, for the memory of dense 32³;
+# at 1 % the cells of the wall close the hole. Each dense grid needs a hole of about four of its own cells.
+# The method as published has the fine cells, yet does hardly better than its coarse grid alone.
 #
 # ## Other families of parts
 #
@@ -369,7 +371,8 @@ for title, job in JOBS.items() if "families" in chosen else ():
 shown("families", "job", "accuracy", "n_test", "seconds", "threads", "mirror", "rotate", "scale")
 
 # %% [markdown]
-# FAMILIES_CONCLUSION
+# **What it shows.** Round and unseen families are learnt as well as blocks. The trial never turns the pocketed
+# blocks over, and never mirrors left into right.
 #
 # ## Real data, and whether the explanations are right
 #
@@ -451,7 +454,9 @@ columns = ("job", "seed", "map", "pointing", "before", "after")
 pd.concat([shown(f"{name}_explanations", *columns) for name in ("featurenet", "furniture")], ignore_index=True)
 
 # %% [markdown]
-# REAL_CONCLUSION
+# **What it shows.** Where features are large, the default lies between the published method and the recipes that
+# were tuned to each data set (notebook 04). Its explanations point at the feature, and the network does rely on
+# the cells that they mark. Grad-CAM of the unrefined grid, which these models never saw, is little better than chance.
 #
 # ## Speed
 #
@@ -468,3 +473,7 @@ if "speed" in chosen:
         key = {"recipe": recipe, "processor": processor.type}
         keep("speed", key, shapes_a_second=rate, n_train=len(sample), data=sample.fingerprint)
 shown("speed", "recipe", "shapes_a_second", "device", "threads")
+
+# %% [markdown]
+# **What it shows.** The default recipe refines every cell and voxelizes afresh, and is still the faster by far:
+# its fine network runs once for each distinct block, and its coarse network never sees more than 16³.
