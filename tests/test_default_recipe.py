@@ -168,7 +168,8 @@ def pocketed(change):
 def test_top_and_bottom_are_told_apart_and_only_true_symmetries_are_used(tmp_path):
     model = learn(tmp_path, {"top": pocketed((1, 1, 1)), "bottom": pocketed((1, -1, -1))}, 8, 30)
     assert model.about["test_accuracy"] == 100
-    assert (model.recipe.mirror, model.recipe.rotate) == ("xy", "upright")
+    used = symmetries_of(model.recipe)  # mirror="x" and "xy" give the same ones, with upright turns
+    assert len(used) == 8 and (used[:, 2, 2] == 1).all()
 
 
 def handed(sign):
