@@ -27,11 +27,12 @@ from mrcnn.recipe import RECIPES, Recipe
 from mrcnn.selection import Score, make_score, rank
 from mrcnn.shapes.files import find_shapes, is_collection
 from mrcnn.shapes.read import as_source, describe
-from mrcnn.storage import StrPath, reading
+from mrcnn.storage import StrPath, reading, write_bytes
 from mrcnn.training import Trainer
-from mrcnn.voxels.build import GridSettings, report_bad, voxelize_many
+from mrcnn.voxels.build import report_bad, voxelize_many
 from mrcnn.voxels.grid import Voxels, representation
-from mrcnn.weights import read_tensors, write_tensors
+from mrcnn.voxels.settings import GridSettings
+from mrcnn.weights import encode_tensors, read_tensors
 
 ZONE_SHARE = 0.1  # of the strongest evidence, that puts a cell in the salient zones
 
@@ -49,11 +50,15 @@ class Classifier:
     recipe: Recipe
     history: list[dict[str, float]]  # a row an epoch
     about: dict[str, Any]  # how it was trained, and its test accuracy
+    fill: str = "sealed"  # these are as in the training data; the defaults are those of format versions 1 and 2
+    up: str = "auto"
 
-    def predict(self, paths: Any, *, up: str = "auto", skip_bad: bool = False, progress: bool = True) -> pd.DataFrame:
+    def predict(
+        self, paths: Any, *, up: str | None = None, skip_bad: bool = False, progress: bool = True
+    ) -> pd.DataFrame:
         """A row of path, label and probability for each file, in files, folders, zips or memory.
 
-        `up` is the files' up axis; "auto" means y for GLB and z for the rest. Shapes go through
+        `up` is the files' up axis, by default that of the training files. Shapes go through
         the network one at a time, so that no result can depend on another file.
         """
         sources = _expand(paths)
@@ -68,7 +73,7 @@ class Classifier:
         return pd.DataFrame(rows, columns=["path", "label", "probability"])
 
     def explain(
-        self, path: Any, label: str | None = None, *, up: str = "auto", method: str = "evidence"
+        self, path: Any, label: str | None = None, *, up: str | None = None, method: str = "evidence"
     ) -> Explanation:
         """Where on one shape the model finds the class that it predicts, or the class `label`.
 
@@ -120,14 +125,17 @@ class Classifier:
         return accuracy(np.array(self.classes)[scores.argmax(1)], np.array(data.classes)[data.labels])
 
     def save(self, path: StrPath) -> None:
+        write_bytes(path, self.encode())
+
+    def encode(self) -> bytes:
+        """The content of the file that `save` writes."""
         header = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "network"}
-        write_tensors(path, "model", header | {"recipe": asdict(self.recipe)}, self.network.state_dict())
+        return encode_tensors("model", header | {"recipe": asdict(self.recipe)}, self.network.state_dict())
 
     @classmethod
     def from_trainer(cls, trainer: Trainer) -> "Classifier":
         data = trainer.data
         about = {
-            "up": "z",
             "seed": trainer.schedule.seed,
             "n_train": len(data),
             "device": describe_device(trainer.device),
@@ -143,6 +151,8 @@ class Classifier:
             recipe=trainer.recipe,
             history=trainer.history,
             about=about,
+            fill=data.fill,
+            up=data.up,
         )
 
     @cached_property
@@ -153,11 +163,9 @@ class Classifier:
         """Flat indices -> (c, c, c) bool, indexed [x, y, z]."""
         return np.isin(np.arange(self.coarse**3), cells).reshape((self.coarse,) * 3).T
 
-    def _voxelize(self, sources: list[Any], up: str, progress: bool) -> Iterator[Voxels | InputError]:
-        settings = GridSettings(self.coarse, self.fine, self.kind == "solid", up, self.points)
-        grids = voxelize_many([s for s in sources if not isinstance(s, Voxels)], settings, progress=progress)
-        for source in sources:
-            voxels = source if isinstance(source, Voxels) else next(grids)
+    def _voxelize(self, sources: list[Any], up: str | None, progress: bool) -> Iterator[Voxels | InputError]:
+        settings = GridSettings(self.coarse, self.fine, self.kind == "solid", up or self.up, self.points, self.fill)
+        for source, voxels in zip(sources, voxelize_many(sources, settings, progress=progress), strict=True):
             try:
                 if isinstance(voxels, Voxels):
                     self._check_grid(voxels, describe(source))

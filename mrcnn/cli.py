@@ -4,7 +4,6 @@ import atexit
 import gc
 import json
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,9 +21,16 @@ Fine = Annotated[int, Option(help="Fine cells a side of a boundary cell; 1 gives
 Solid = Annotated[bool, Option("--solid/--surface", help="Whether to fill the inside.")]
 Up = Annotated[Literal["auto", "x", "y", "z"], Option(help="The files' up axis; auto is y for GLB, else z.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Name unreadable files and go on without them.")]
+ModelsUp = Annotated[Literal["auto", "x", "y", "z"] | None, Option(help="The files' up axis; by default the model's.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that were not made from this input.")]
+Box = tuple[float, float, float, float, float, float]
 Rotation = Literal["auto", "none", "upright", "quarter", "any"]
 Model = Annotated[Path | None, Option(help="A saved model; by default the ModelNet10 one.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+_OUTPUT_HELP = (
+    "A folder, or a file: .npz, .npy, .vti, .binvox, or a closed mesh such as .stl. "
+    "For a folder of shapes, grids.vti gives grids/ with a .vti file for each."
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,37 +49,49 @@ def _options(
 @app.command()
 def voxelize(
     source: Annotated[Path, Argument(help="A shape file, or a folder or zip of them.")],
-    output: Annotated[Path | None, Option("--output", "-o", help="A .npz or .binvox file, or a folder.")] = None,
-    coarse: Coarse = 32,
-    fine: Fine = 4,
+    output: Annotated[Path | None, Option("--output", "-o", help=_OUTPUT_HELP)] = None,
+    coarse: Annotated[int | None, Option(help="Coarse cells a side; by default 32.")] = None,
+    fine: Annotated[int | None, Option(help="Fine cells a side of a boundary cell, by default 4; 1 is dense.")] = None,
+    pitch: Annotated[
+        float | None, Option(help="The size of a cell in the file's units; the grid then follows.")
+    ] = None,
+    bounds: Annotated[Box | None, Option(metavar="X Y Z X Y Z", help="The corners of a grid for all parts.")] = None,
     solid: Solid = True,
+    crop: Annotated[bool, Option("--crop", help="Keep only the box of set cells in a .npy or .vti.")] = False,
     up: Up = "z",
     device: Annotated[Literal["cpu", "cuda"], Option(help="Where to voxelize.")] = "cpu",
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Voxelize shapes. By default part.stl gives part.stl.npz, and parts/ gives parts-voxels/."""
+    from mrcnn.outputs import write_output
     from mrcnn.shapes.files import find_shapes, is_collection
-    from mrcnn.voxels.build import GridSettings, report_bad, voxelize_many
+    from mrcnn.voxels.build import report_bad, voxelize_many
+    from mrcnn.voxels.frame import Frame
+    from mrcnn.voxels.grid import ENDINGS
+    from mrcnn.voxels.settings import GridSettings
 
+    has_ending = output is not None and output.suffix.lower() in ENDINGS and not output.is_dir()
     if not is_collection(source):
-        target = output or Path()
-        target = target if target.suffix and not target.is_dir() else target / f"{source.name}.npz"
-        if target.suffix.lower() not in (".npz", ".binvox"):
-            raise InputError(f"{target}: the output must be a .npz or .binvox file, or a folder")
-        grid = mrcnn.voxelize(source, coarse, fine, solid, up=up, device=device)
-        (grid.save if target.suffix.lower() == ".npz" else grid.save_binvox)(target)
+        if output and output.suffix and not has_ending and not output.is_dir():
+            raise InputError(f"{output}: the output is a folder, or a file that ends in one of {', '.join(ENDINGS)}")
+        target = output if output and has_ending else (output or Path()) / f"{source.name}.npz"
+        grid = mrcnn.voxelize(source, coarse, fine, solid, pitch=pitch, bounds=bounds, up=up, device=device)
+        write_output(target, grid.encode(target.suffix, crop), source, overwrite)
         print(f"{grid} -> {target}")
         return
-    if output and output.suffix.lower() in (".npz", ".binvox"):
-        raise InputError(f"{output}: the output for a folder of shapes is a folder, with a .npz file for each")
-    files, errors = find_shapes(source), []
-    folder = output or Path(f"{source.resolve().stem}-voxels")
-    results = voxelize_many(list(files.values()), GridSettings(coarse, fine, solid, up), device)
-    for name, result in zip(files, results, strict=True):
-        if isinstance(result, InputError):
-            errors.append(result)
-        else:
-            result.save(folder / f"{name}.npz")
+    folder, ending = output or Path(f"{source.resolve().stem}-voxels"), ".npz"
+    if has_ending:  # grids.vti and grids/*.vti both mean a .vti file for each shape, in grids/
+        folder, ending = folder.parent if folder.stem == "*" else folder.with_suffix(""), folder.suffix
+    files, frame, errors = find_shapes(source), Frame(coarse, fine, pitch, bounds), []
+    results = voxelize_many(list(files.values()), GridSettings.within(frame, solid, up, "mended"), device, frame=frame)
+    for (name, file), result in zip(files.items(), results, strict=True):
+        try:
+            if isinstance(result, InputError):
+                raise result
+            write_output(folder / f"{name}{ending}", result.encode(ending, crop), file, overwrite)
+        except InputError as error:
+            errors.append(error)
     print(f"{len(files) - len(errors):,} grids -> {folder}")
     report_bad(errors, skip_bad)
 
@@ -93,23 +111,28 @@ def train(
     up: Up = "auto",
     device: Device = "auto",
     skip_bad: SkipBad = False,
+    cache: Annotated[
+        Path | None, Option(help="A folder for the voxel cache; by default your own cache folder.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model file.")] = False,
 ) -> None:
     """Train a classifier on your own parts."""
+    from mrcnn.outputs import write_dear_output
+    from mrcnn.storage import require_writable
+
     if output.is_dir() or (output.exists() and not overwrite):
         raise InputError(f"{output} exists; name another file with --output, or pass --overwrite")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=output.parent).close()  # fail now, not after training
-    data = mrcnn.VoxelDataset.from_folder(folder, coarse, fine, solid, up=up, skip_bad=skip_bad)
+    require_writable(output, "name another file with --output")
+    data = mrcnn.VoxelDataset.from_folder(folder, coarse, fine, solid, up=up, skip_bad=skip_bad, cache=cache)
     print(data)
     settings: dict[str, Any] = {name: value for name, value in (("selection", selection), ("rotate", rotate)) if value}
     model = mrcnn.train(data, epochs, seed, recipe=recipe, device=device, **settings)
-    model.save(output)
+    saved = write_dear_output(output, model.encode(), None, overwrite)
     used = model.recipe
     print(f"Trained for {used.epochs} epochs, with rotate={used.rotate}, mirror={used.mirror}, scale={used.scale}")
     if "test_accuracy" in model.about:
         print(f"Test accuracy: {model.about['test_accuracy']:.1f} % of {model.about['n_test']} shapes")
-    print(f"Saved {output}")
+    print(f"Saved {saved}" + ("" if saved == output else f", since {output} was made in the meantime"))
 
 
 @app.command()
@@ -117,7 +140,7 @@ def predict(
     paths: Annotated[list[Path], Argument(help="Shape files, folders or zips.")],
     model: Model = None,
     output_format: Annotated[Literal["table", "csv", "json"], Option("--format", help="Of the output.")] = "table",
-    up: Up = "auto",
+    up: ModelsUp = None,
     skip_bad: SkipBad = False,
 ) -> None:
     """Print the class of each shape."""
@@ -140,12 +163,15 @@ def explain(
     model: Model = None,
     label: Annotated[str | None, Option(help="The class to explain; by default the predicted one.")] = None,
     method: Annotated[Literal["evidence", "gradcam"], Option(help="gradcam is the paper's map.")] = "evidence",
-    up: Up = "auto",
+    up: ModelsUp = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Show where on a shape the model finds its class."""
+    from mrcnn.outputs import write_output
+
     classifier = mrcnn.load(model) if model else mrcnn.pretrained()
     explanation = classifier.explain(path, label, up=up, method=method)
-    explanation.save(output)
+    write_output(output, explanation.encode(output.suffix), path, overwrite)
     print(f"{explanation.title} -> {output}")
 
 

@@ -8,6 +8,14 @@ class InputError(ValueError):
     """Bad input. The message names the file or the setting, and the cause."""
 
 
+class WriteError(OSError):
+    """A file could not be written. The message names it, the cause and the way out."""
+
+    def __init__(self, message: str, errno: int | None = None) -> None:
+        super().__init__(message)
+        self.errno = errno
+
+
 class DivergedError(ArithmeticError):
     """The loss stopped being finite."""
 
@@ -18,5 +26,5 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
 
 
 def require_integer(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+    if isinstance(value, bool) or not isinstance(value, int | Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high}, not {value!r}")

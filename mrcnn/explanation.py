@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mrcnn.errors import InputError
-from mrcnn.storage import StrPath, atomic, write_text
+from mrcnn.storage import StrPath, write_bytes
 from mrcnn.voxels.grid import Voxels
 
 if TYPE_CHECKING:
@@ -51,14 +51,13 @@ class Explanation:
 
     def save(self, path: StrPath) -> None:
         """The picture as .png, or the 3D view as .html."""
-        ending = Path(path).suffix.lower()
-        if ending == ".html":
-            write_text(path, self.view().to_html())
-        elif ending == ".png":
-            with atomic(path) as partial:
-                partial.write_bytes(self._repr_png_())
-        else:
-            raise InputError(f"{path}: an explanation is saved as .png or .html")
+        write_bytes(path, self.encode(Path(path).suffix))
+
+    def encode(self, ending: str) -> bytes:
+        """The content of a file with this ending."""
+        if ending.lower() not in (".png", ".html"):
+            raise InputError(f"an explanation is saved as .png or .html, not as {ending!r}")
+        return self._repr_png_() if ending.lower() == ".png" else self.view().to_html().encode()
 
     def _repr_png_(self) -> bytes:
         from mrcnn.plots.style import to_png

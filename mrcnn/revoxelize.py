@@ -11,11 +11,12 @@ from mrcnn.dataset.store import Store
 from mrcnn.device import in_threads
 from mrcnn.errors import InputError
 from mrcnn.recipe import Recipe
-from mrcnn.shapes.read import Shape, read_shape, sample_points
+from mrcnn.shapes.read import Shape
 from mrcnn.voxels.bricks import shifted
-from mrcnn.voxels.build import GridSettings, voxelize_with_play
+from mrcnn.voxels.build import mended, read_for, to_voxels
 from mrcnn.voxels.grid import Voxels
-from mrcnn.voxels.lattice import Play
+from mrcnn.voxels.lattice import Play, place
+from mrcnn.voxels.settings import GridSettings
 
 MOST_SLACK = 0.03  # a block of 4 at 128³, so that a feature can fall anywhere in its block
 MOST_MESH_BYTES = 2**32  # for all meshes together
@@ -27,7 +28,7 @@ class Revoxelizer:
 
     def __init__(self, data: VoxelDataset) -> None:
         self.data = data
-        self.settings = GridSettings(data.coarse, data.fine, solid=data.kind == "solid")
+        self.settings = GridSettings(data.coarse, data.fine, data.kind == "solid", data.up, data.points, data.fill)
         self.meshes = in_threads(self._read, range(len(data)))
         self.has_meshes = any(mesh is not None for mesh in self.meshes)
         # If only some shapes were tilted, lying straight could give a class away.
@@ -53,19 +54,22 @@ class Revoxelizer:
         matrix = np.diag(1 + float(recipe.scale) * (2 * scales - 1))
         matrix = rotation @ matrix if recipe.rotate == "any" and self.can_tilt else matrix
         play = Play(MOST_SLACK * slack * (recipe.shift > 0), 2 * offsets - 1, recipe.shift)
-        return voxelize_with_play(Shape(mesh.vertices @ matrix.T, mesh.faces), self.settings, play)
+        placed = place(Shape(mesh.vertices @ matrix.T, mesh.faces), self.data.coarse * self.data.fine, play)
+        return to_voxels(placed, self.settings, self.data.fine)
 
     def _read(self, shape: int) -> Shape | None:
-        """The mesh, unless it is too large, or its file is gone or has changed."""
+        """The mesh with its holes closed, unless it is too large, or its file is a grid, is gone or has changed."""
         data = self.data
         try:
             file, stamp = data.files[data.names[shape]]
             if file.stamp() != stamp:
                 return None
-            mesh = read_shape(file, data.up, data.coarse * data.fine)
+            mesh = read_for(file, self.settings)
         except (KeyError, InputError, OSError):
             return None
-        mesh = sample_points(mesh, data.points) if data.points and len(mesh.faces) else mesh
-        mesh = Shape((mesh.vertices - data.origins[shape]).astype(np.float32), mesh.faces)
+        placed = mended(place(mesh, data.coarse * data.fine), self.settings)  # once, and not for every view
+        lid_centres = placed.points[len(mesh.vertices) :] * placed.pitch / 2**placed.shift
+        vertices = np.concatenate([mesh.vertices - placed.origin, lid_centres], dtype=np.float32)
+        mesh = Shape(vertices, mesh.faces if placed.is_cloud else placed.faces)
         fits = mesh.vertices.nbytes + mesh.faces.nbytes <= MOST_MESH_BYTES / len(data)
         return mesh if fits and max(map(len, mesh)) <= MOST_TRIANGLES else None

@@ -1,44 +1,74 @@
 """Atomic writes, and the versioned containers that voxels and models are stored in."""
 
+import errno
 import json
 import os
+import tempfile
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from mrcnn.errors import InputError
+from mrcnn.errors import InputError, WriteError
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 StrPath = str | os.PathLike[str]
-FORMAT_VERSIONS = {"model": 2}  # and 1 for everything else
+FORMAT_VERSIONS = {"model": 3, "voxel grid": 2, "voxel store": 2, "voxel data set": 2}  # and 1 for everything else
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def atomic(path: StrPath) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` only if the block finishes."""
-    target = Path(path).expanduser()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+def writing(path: StrPath, way_out: str = "save it elsewhere") -> Iterator[None]:
+    """Give a failure to write the path that was meant, and what to do about it."""
     try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        remedy = "free some space" if error.errno in _NO_ROOM else "make its folder writable"
+        message = f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}; {remedy}, or {way_out}"
+        raise WriteError(message, error.errno) from None
+
+
+def require_writable(path: StrPath, way_out: str = "save it elsewhere") -> None:
+    """Fail before the work whose result goes to `path`, not after it."""
+    folder = Path(path).expanduser().parent
+    with writing(path, way_out):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"0")
+
+
+@contextmanager
+def atomic(path: StrPath, last_check: Callable[[], None] | None = None) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` only if the block finishes, and `last_check` raises nothing."""
+    target = Path(path).expanduser()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    with writing(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            if last_check:
+                last_check()
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: StrPath, content: bytes) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(content)
 
 
 def write_text(path: StrPath, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_bytes(text.encode())
+    write_bytes(path, text.encode())
 
 
 def make_header(content: str, fields: dict[str, Any]) -> str:
@@ -64,15 +94,17 @@ def reading(path: object, content: str) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
     except FileNotFoundError:
         raise InputError(f"{path}: no such file") from None
+    except PermissionError:
+        raise InputError(f"{path}: there is no permission to read it") from None
+    except WriteError:
+        raise
     except (OSError, EOFError, LookupError, TypeError, ValueError, RuntimeError,
             zipfile.BadZipFile, zlib.error) as error:  # fmt: skip
         raise InputError(f"{path}: damaged, or not a {content} ({error})") from error
 
 
-def save_arrays(path: StrPath, content: str, fields: dict[str, Any], arrays: dict[str, Any]) -> None:
-    header = np.frombuffer(make_header(content, fields).encode(), np.uint8)
-    with atomic(path) as partial, partial.open("wb") as file:
-        np.savez_compressed(file, header=header, **arrays)
+def write_arrays(file: IO[bytes], content: str, fields: dict[str, Any], arrays: dict[str, Any]) -> None:
+    np.savez_compressed(file, header=np.frombuffer(make_header(content, fields).encode(), np.uint8), **arrays)
 
 
 def load_arrays(source: StrPath | IO[bytes], content: str) -> dict[str, Any]:

@@ -9,14 +9,13 @@ from safetensors.torch import save
 from torch import Tensor
 
 from mrcnn.errors import InputError
-from mrcnn.storage import StrPath, atomic, make_header, parse_header, reading
+from mrcnn.storage import StrPath, make_header, parse_header, reading
 
 
-def write_tensors(path: StrPath, content: str, fields: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+def encode_tensors(content: str, fields: dict[str, Any], tensors: dict[str, Tensor]) -> bytes:
     header = make_header(content, fields)
     tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-    with atomic(path) as partial:
-        partial.write_bytes(save(tensors, {"mrcnn": header, "sha256": _checksum(header, tensors)}))
+    return save(tensors, {"mrcnn": header, "sha256": _checksum(header, tensors)})
 
 
 def read_tensors(path: StrPath, content: str) -> tuple[dict[str, Any], dict[str, Tensor]]:

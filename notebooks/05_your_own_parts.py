@@ -34,6 +34,7 @@ output_dir: str = "build/own-parts"  # the model goes here
 import pandas as pd
 
 import mrcnn
+from mrcnn.outputs import write_dear_output
 from mrcnn.shapes.files import find_shapes
 from mrcnn_study.parameters import check_parameters, resolve
 
@@ -74,11 +75,11 @@ print(f"{used.epochs} epochs, with mirror={used.mirror}, rotate={used.rotate}, s
 # %% [markdown]
 # ## Predict
 #
-# `predict` takes files, folders and zips, and always uses the grid that the model was trained on.
+# `predict` takes files, folders and zips, and always uses the grid and the up axis that the model was trained on.
 
 # %% tags=["nbval-ignore-output"]
 test, files = parts.split("test"), find_shapes(folder)
-predictions = model.predict([files[name] for name in test.names], up=up)
+predictions = model.predict([files[name] for name in test.names])
 predictions = predictions.assign(path=test.names, truth=[test.classes[i] for i in test.labels])
 predictions.sort_values("probability").head().round(2)  # the least certain
 
@@ -95,7 +96,7 @@ pd.crosstab(predictions.truth, predictions.label)
 
 # %% tags=["nbval-ignore-output"]
 part = files[test.names[-1]]
-explanation = model.explain(part, up=up)
+explanation = model.explain(part)
 explanation
 
 # %% [markdown]
@@ -107,12 +108,13 @@ explanation.view()
 # %% [markdown]
 # ## Save and load
 #
-# The file holds the weights, the class names and the voxel settings, and no code.
+# The file holds the weights, the class names and the voxel settings, and no code. `model.save(path)` writes it.
+# So that no model of other data is lost, this cell then takes another name, such as `model-2.safetensors`.
 
 # %%
-model.save(output / "model.safetensors")
-again = mrcnn.load(output / "model.safetensors")
-assert again.predict(part, up=up).equals(model.predict(part, up=up))
+saved = write_dear_output(output / "model.safetensors", model.encode(), folder)
+again = mrcnn.load(saved)
+assert again.predict(part).equals(model.predict(part))
 again
 
 # %% [markdown]

@@ -27,7 +27,8 @@ data: str = ""  # a folder or zip of ModelNet10; empty downloads it
 output_dir: str = ""  # where results/ goes; empty leaves it to the profile
 featurenet: str = ""  # a folder or zip of FeatureNet parts, to time as well
 device: str = "auto"  # of the training benchmarks
-tasks: str = "voxelize,train"
+step: str = ""  # folders or zips of STEP parts, with commas between, to time beside cascadio
+tasks: str = "voxelize,formats,train"
 
 # %%
 import os
@@ -38,13 +39,14 @@ import time
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import torch
 import trimesh
 from joblib import cpu_count
-from numba import cuda
+from numba import config, cuda
 from torch.nn import functional as F
 
 import mrcnn
@@ -53,8 +55,8 @@ from mrcnn.errors import require_choice
 from mrcnn.recipe import RECIPES
 from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.read import Shape, read_shape
-from mrcnn.voxels.build import GridSettings, voxelize_many
-from mrcnn.voxels.lattice import place
+from mrcnn.voxels.build import voxelize_many
+from mrcnn.voxels.settings import GridSettings
 from mrcnn_study.measuring import peak_bytes, sample_files, seconds, spread, training_peak
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.provenance import current_commit
@@ -65,7 +67,7 @@ from mrcnn_study.study import Study, split
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 for task in split(tasks):
-    require_choice("a task", task, ("voxelize", "train"))
+    require_choice("a task", task, ("voxelize", "formats", "train"))
 study = Study(profile, data, output_dir=output_dir)
 study
 
@@ -86,7 +88,7 @@ def noted(start=0):
 
 
 # %% [markdown]
-# ## Voxelizing, beside Open3D and trimesh
+# ## Voxelizing, beside Open3D, VTK and trimesh
 #
 # Each tool gets the same mesh and the same grid. First we check that Open3D does the same job. The mesh
 # is tilted for that, since Open3D leaves a face on a grid plane to rounding, where we have a rule.
@@ -127,11 +129,33 @@ def agreement(name, shapes):
 
 
 # %% [markdown]
-# Then the time on one thread, from a mesh in memory to the finished structure. trimesh takes seconds a
-# mesh, so it gets a short sample of its own.
+# Then the time on one thread, from a mesh in memory to the finished structure. Open3D makes no solids, so
+# there the peer is VTK's stencil, which is given a welded mesh and is not asked for an image. trimesh takes
+# seconds a mesh, so it gets a short sample of its own.
 
 
 # %%
+def on_threads(count):
+    """mrcnn shares a large mesh among as many threads as numba may use."""
+    return mock.patch.object(config, "NUMBA_NUM_THREADS", count)
+
+
+def vtk_solid(shape, size):
+    import vtk
+    from vtk.util import numpy_support
+
+    welded, mesh, cells = trimesh.Trimesh(*shape), vtk.vtkPolyData(), vtk.vtkCellArray()
+    mesh.SetPoints(vtk.vtkPoints(data=numpy_support.numpy_to_vtk(welded.vertices, deep=True)))
+    cells.SetData(3, numpy_support.numpy_to_vtkIdTypeArray(welded.faces.ravel(), deep=True))
+    mesh.SetPolys(cells)
+    pitch = welded.extents.max() / size
+    grid = {"output_origin": tuple(welded.bounds.mean(0) - pitch * (size - 1) / 2), "output_spacing": (pitch,) * 3}
+    return lambda: vtk.vtkPolyDataToImageStencil(
+        input_data=mesh, output_whole_extent=(0, size - 1) * 3, **grid
+    ).Update()
+
+
+@on_threads(1)
 def in_memory(name, shapes, sizes, budget):
     """All tools stop at the mesh where `budget` seconds run out."""
     for shape in shapes:  # loads the kernels, some of which only a few meshes need
@@ -145,12 +169,20 @@ def in_memory(name, shapes, sizes, budget):
             }
             if has_open3d:
                 tools["Open3D"] = partial(open3d_surface, to_open3d(shape), size)
+            if find_spec("vtk"):
+                tools["VTK, solid"] = vtk_solid(shape, size)
             for tool, work in tools.items():
                 times.setdefault(tool, []).append(seconds(work))
             if sum(map(sum, times.values())) > budget:
                 break
         for tool, values in times.items():
             note(f"{name} to {size}³", tool, 1000 * np.mean(values), "ms", f"{len(values)} meshes")
+
+
+def on_all_cores(name, shape, size):
+    for tool, solid in (("mrcnn", False), ("mrcnn, solid", True)):
+        median = np.median([seconds(partial(mrcnn.voxelize, shape, size // 4, 4, solid)) for _ in range(5)])
+        note(f"{name} to {size}³, all cores", tool, 1000 * median, "ms", "1 mesh, median of 5")
 
 
 def beside_trimesh(name, shapes, size):
@@ -178,6 +210,7 @@ def in_new_process(task, statement, about):
     note(f"{task}, peak RAM", "mrcnn", kibibytes * 1024 / 1e6, "MB", about)
 
 
+@on_threads(1)
 def from_files(name, files):
     tools = {"mrcnn": partial(mrcnn.voxelize, solid=False)}
     if has_open3d:
@@ -206,7 +239,7 @@ def whole_data_set(name, root):
 
 
 # %% [markdown]
-# With numba-cuda and a GPU, the CUDA kernels are timed too, and their transfers apart from them.
+# With numba-cuda and a GPU, `device="cuda"` is timed too, from meshes on the host to grids on the host.
 
 
 # %%
@@ -218,23 +251,13 @@ def torus(triangles, seed=0):
 
 
 def on_cuda(meshes=64, triangles=70_000):
-    from mrcnn.voxels.cuda import join, launch
-
-    shapes, settings = [torus(triangles, seed) for seed in range(meshes)], GridSettings(32, 4, solid=False)
-    placed = [place(shape, 128) for shape in shapes]
-    joined = join(placed)
-    kernels = partial(launch, *map(cuda.to_device, joined), meshes, 128, placed[0].shift)
-    stages = {
-        "CUDA kernels": kernels,
-        "CUDA upload": lambda: [cuda.to_device(array) for array in joined],
-        "CUDA download": kernels().copy_to_host,
-        "CUDA, meshes to Voxels": lambda: list(voxelize_many(shapes, settings, "cuda", progress=False)),
-        "all CPU cores, meshes to Voxels": lambda: list(voxelize_many(shapes, settings, "cpu", progress=False)),
-    }
-    for tool, work in stages.items():
-        median = np.median([seconds(lambda work=work: (work(), cuda.synchronize())) for _ in range(7)])
-        task = f"{triangles:,} triangles to 128³, batched"
-        note(task, tool, 1000 * median / meshes, "ms", f"{meshes} tilted tori", torch.device("cuda"))
+    shapes = [torus(triangles, seed) for seed in range(meshes)]
+    for solid, kind in ((False, "surface"), (True, "solid")):
+        for on, tool in (("cuda", "CUDA"), ("cpu", "all CPU cores")):
+            work = partial(voxelize_many, shapes, GridSettings(solid=solid), on, progress=False)
+            median = np.median([seconds(lambda work=work: list(work())) for _ in range(7)])
+            task = f"{triangles:,} triangles to a 128³ {kind}, batched"
+            note(task, tool, 1000 * median / meshes, "ms", f"{meshes} tilted tori", torch.device("cuda"))
 
 
 # %% tags=["nbval-ignore-output"]
@@ -251,11 +274,74 @@ if "voxelize" in split(tasks):
             agreement(name, shapes)
     in_memory("12-triangle box", [read_shape(trimesh.creation.box((1, 0.7, 0.4)))], sizes, budget)
     if not study.is_quick:
-        in_memory("2 million triangles", [torus(2_000_000)], sizes, budget)
+        large = [torus(2_000_000, seed) for seed in (1, 2, 3)]
+        in_memory("2 million triangles", large, sizes, budget)
+        on_all_cores("2 million triangles", large[0], 128)
     whole_data_set(study.title, study.source)
     if cuda.is_available():
         on_cuda()
 noted()[["task", "tool", "value", "unit"]]
+
+# %% [markdown]
+# ## Every format
+#
+# One bumpy ball, saved in each format that Open3D reads too, from the file to a 128³ surface on one thread.
+# STEP is meshed by cascadio, so there we compare our whole call with cascadio's meshing alone, at 0.05 mm.
+
+# %%
+FORMATS = {
+    "binary STL": ("stl", {}),
+    "ASCII STL": ("stl", {"file_type": "stl_ascii"}),
+    "OBJ": ("obj", {}),
+    "OFF": ("off", {}),
+    "binary PLY": ("ply", {}),
+    "ASCII PLY": ("ply", {"encoding": "ascii"}),
+    "GLB": ("glb", {}),
+}
+if find_spec("lxml") and find_spec("networkx"):  # trimesh writes it with these
+    FORMATS["3MF"] = ("3mf", {})
+
+
+def side_by_side(task, tools, about, repeats=5):
+    """The median of a few turns each, after one to warm up."""
+    times = np.array([[seconds(work) for work in tools.values()] for _ in range(repeats + 1)])[1:]
+    for tool, median in zip(tools, np.median(times, axis=0), strict=True):
+        note(task, tool, 1000 * median, "ms", about)
+
+
+@on_threads(1)
+def in_every_format(subdivisions, repeats):
+    ball = trimesh.creation.icosphere(subdivisions)
+    ball.vertices *= 40 + 6 * np.sin(7 * ball.vertices[:, [1, 2, 0]])
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, (ending, options) in FORMATS.items():
+            path = f"{scratch}/ball.{ending}"
+            ball.export(path, **options)
+            tools = {"mrcnn": partial(mrcnn.voxelize, path, solid=False)}
+            if has_open3d:
+                tools["Open3D"] = lambda path=path: open3d_surface(open3d.io.read_triangle_mesh(path), 128)
+            side_by_side(f"{name} to 128³", tools, f"{len(ball.faces):,} triangles", repeats)
+
+
+@on_threads(1)
+def beside_cascadio(name, files):
+    import cascadio
+
+    tools = {
+        "mrcnn": lambda: [mrcnn.voxelize(file) for file in files],
+        "cascadio": lambda: [cascadio.load(file.read(), "step", 0.05) for file in files],
+    }
+    side_by_side(f"{name}: STEP to 128³, all files", tools, f"{len(files)} files", repeats=3)
+
+
+# %% tags=["nbval-ignore-output"]
+first_row = len(rows)
+if "formats" in split(tasks):
+    in_every_format(*((3, 1) if study.is_quick else (7, 5)))
+    for folder in filter(None, step.split(",")):
+        files = [file for file in sample_files(resolve(folder), 100) if file.format in ("step", "stp")]
+        beside_cascadio(resolve(folder).stem, files)
+noted(first_row)[["task", "tool", "value", "unit"]]
 
 # %% [markdown]
 # ## Training, beside dense grids and O-CNN

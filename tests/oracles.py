@@ -46,3 +46,14 @@ def soup(triangles):
 def box(low, high, flipped=False):
     triangles = trimesh.creation.box(bounds=np.array([np.zeros(3) + low, np.zeros(3) + high])).triangles
     return np.array(triangles[:, ::-1] if flipped else triangles)
+
+
+def winding_numbers(triangles, probes):
+    """Generalized winding numbers (Jacobson et al., 2013), from each triangle's solid angle."""
+    total = np.zeros(len(probes))
+    for triangle in triangles:
+        a, b, c = triangle[:, None] - probes
+        la, lb, lc = (np.linalg.norm(side, axis=1) for side in (a, b, c))
+        below = la * lb * lc + (a * b).sum(1) * lc + (b * c).sum(1) * la + (c * a).sum(1) * lb
+        total += np.arctan2((a * np.cross(b, c)).sum(1), below)
+    return total / (2 * np.pi)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from oracles import box, soup
 from scipy.spatial.transform import Rotation
 
 import mrcnn
@@ -150,10 +151,21 @@ def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
         with pytest.raises(mrcnn.InputError, match="model.safetensors: damaged"):
             mrcnn.load(path)
     with monkeypatch.context() as patch:
-        patch.setitem(storage.FORMAT_VERSIONS, "model", 3)
+        patch.setitem(storage.FORMAT_VERSIONS, "model", 99)
         model.save(path)
     with pytest.raises(mrcnn.InputError, match="newer"):
         mrcnn.load(path)
+
+
+def test_a_model_remembers_the_up_axis_and_the_fill_rule_of_its_data(parts_folder, tmp_path):
+    mrcnn.VoxelDataset.from_folder(parts_folder, 8, 4, up="y", fill="sealed").save(tmp_path / "set.npz")
+    mrcnn.train(mrcnn.VoxelDataset.load(tmp_path / "set.npz"), 1, progress=False).save(tmp_path / "model.safetensors")
+    model, holed = mrcnn.load(tmp_path / "model.safetensors"), soup(box(0, [4, 2, 1])[1:])
+    expected = mrcnn.voxelize(holed, 8, 4, up="y", fill="sealed").to_dense()
+    assert np.array_equal(model.explain(holed).voxels.to_dense(), expected) and expected.sum() < 32 * 16 * 8
+    assert model.predict(holed).probability[0] != model.predict(holed, up="z").probability[0]
+    for version in (1, 2):
+        assert mrcnn.load(Path(__file__).parent / f"format_{version}" / "model.safetensors").fill == "sealed"
 
 
 def test_a_model_never_uses_the_wrong_grid(model):

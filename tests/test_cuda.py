@@ -4,37 +4,56 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import trimesh
-from oracles import soup
+from manifold3d import Manifold
+from oracles import box, soup
 from test_voxelizer import awkward_triangles
 
 import mrcnn
 from mrcnn.gradcam import GradCAM
 from mrcnn.recipe import RECIPES, Recipe
 from mrcnn.training import Trainer
-from mrcnn.voxels.build import GridSettings, _voxelize_batch
+from mrcnn.voxels import build
+from mrcnn.voxels.build import _voxelize_batch
+from mrcnn.voxels.settings import GridSettings
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def assert_same_bits(coarse, fine, meshes):
-    shapes = [soup(awkward_triangles(seed, coarse * fine)) for seed in range(meshes)]
-    shapes += [trimesh.creation.icosphere(1), np.random.default_rng(0).random((40, 3))]
-    on_cpu, on_gpu = (_voxelize_batch(shapes, GridSettings(coarse, fine), d) for d in ("cpu", "cuda"))
-    for expected, found in zip(on_cpu, on_gpu, strict=True):
-        assert np.array_equal(expected.boundary_bits, found.boundary_bits)
-        assert np.array_equal(expected.occupied_bits, found.occupied_bits)
-        assert np.array_equal(expected.fine_bits, found.fine_bits)
+def assert_same_bits(coarse, fine, meshes, solid):
+    maze = Manifold.cube((9, 9, 9)) - Manifold.cube((8, 2, 2)).translate((2, 2, 2))  # open to one side, round two bends
+    maze = (
+        maze - Manifold.cube((2, 5, 2)).translate((2, 2, 2)) - Manifold.cube((2, 2, 5)).translate((2, 5, 2))
+    ).to_mesh()
+    plain = [
+        trimesh.Trimesh([*maze.vert_properties, [np.nan, 0, 1e99]], maze.tri_verts, process=False),
+        trimesh.creation.icosphere(1),
+    ]
+    awkward = [soup(awkward_triangles(seed, coarse * fine)) for seed in range(meshes)]
+    awkward += [
+        soup(box(0, 9)[1:]),
+        soup([*box(0, 9), *box(3, 6, flipped=True)]),
+        np.random.default_rng(0).random((40, 3)),
+    ]
+    settings, shapes = GridSettings(coarse, fine, solid), plain + awkward * bool(meshes)
+    with mock.patch.object(build, "to_voxels", wraps=build.to_voxels) as on_cpu:
+        *on_gpu, faulty = _voxelize_batch([*shapes, np.array([[0, 0, 0], [1, np.nan, 2]])], settings, "cuda")
+    assert "NaN" in str(faulty) and on_cpu.call_count == solid * (len(shapes) - len(plain))
+    for expected, found in zip(_voxelize_batch(shapes, settings, "cpu"), on_gpu, strict=True):
+        assert expected.encode(".npz") == found.encode(".npz")
 
 
 def test_the_simulator_gives_the_bits_of_the_cpu():
-    program = "import test_cuda; test_cuda.assert_same_bits(4, 4, 3); test_cuda.assert_same_bits(22, 3, 1)"
+    program = """from test_cuda import assert_same_bits; from mrcnn.voxels import cuda
+cuda.THREADS, cuda.MOST_BLOCKS = 32, 4  # each is a thread of Python's
+assert_same_bits(4, 4, 1, True); assert_same_bits(3, 5, 3, False); assert_same_bits(11, 6, 0, True)"""
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, env=environment, check=True)
+    subprocess.run([sys.executable, "-Wignore", "-c", program], cwd=Path(__file__).parent, env=environment, check=True)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
@@ -48,7 +67,8 @@ def test_asking_for_a_missing_gpu_is_a_clear_error(parts):
 @needs_gpu
 @pytest.mark.parametrize(("coarse", "fine"), [(10, 3), (32, 4), (256, 4)])
 def test_a_gpu_gives_the_bits_of_the_cpu(coarse, fine):
-    assert_same_bits(coarse, fine, 20)
+    assert_same_bits(coarse, fine, 20, solid=True)
+    assert_same_bits(coarse, fine, 20, solid=False)
 
 
 @needs_gpu

@@ -76,7 +76,7 @@ def test_bad_files_are_all_named_and_cost_no_other_work(tmp_path, voxelized):
     assert voxelized == ["empty.off", "native.sldprt"]
 
 
-@pytest.mark.parametrize("pattern", ["{c}/{s}/{i}", "{s}/{c}/{i}", "Parts v2/{c}/{s}/more/{i}"])
+@pytest.mark.parametrize("pattern", ["{c}/{s}/{i}", "{s}/{c}/{i}", "Parts v2/{c}/{s}/more/{i}", "{c}/M8/long/{s}/{i}"])
 @pytest.mark.parametrize("zipped", [False, True])
 def test_layouts_with_a_split_in_mixed_formats(tmp_path, pattern, zipped):
     names = [
@@ -87,6 +87,47 @@ def test_layouts_with_a_split_in_mixed_formats(tmp_path, pattern, zipped):
     assert data.classes == ["bolt", "écrou"] and sorted(data.names) == sorted(names)
     assert data.labels.tolist() == ["écrou" in name for name in data.names]
     assert data.is_test.tolist() == ["test" in name for name in data.names]
+
+
+@pytest.mark.parametrize("pattern", ["{c}/{s}/{i}.off", "{s}/{c}/{i}.off"])
+@pytest.mark.parametrize("classes", [("bolt", "nut"), ("invalid", "valid"), ("bus", "train")])
+@pytest.mark.parametrize("splits", [("train", "val"), ("train", "valid", "test"), ("",)])
+def test_a_validation_folder_is_obeyed_and_a_class_may_have_a_splits_name(tmp_path, pattern, classes, splits):
+    places = {
+        pattern.format(c=c, s=s, i=i).replace("//", "/").lstrip("/"): (c, s)
+        for c in classes
+        for s in splits
+        for i in (1, 2)
+    }
+    data = from_folder(write(tmp_path, places), 4, 2)
+    assert [data.classes[label] for label in data.labels] == [places[name][0] for name in data.names]
+    if len(splits) > 1:
+        assert {places[name][1] for name in data.split("test").names} == {splits[-1]} and data.is_test.sum() == 4
+    if len(splits) > 2:
+        assert [places[name][1] for name in data.split("validation").names] == ["valid"] * 4
+
+
+def test_saved_grids_stand_for_their_shapes(parts, parts_folder, model, tmp_path):
+    for name, (voxels, _) in zip(parts.names, parts, strict=True):
+        voxels.save(tmp_path / f"{name}.npz")
+    assert from_folder(tmp_path, 8, 4).fingerprint == parts.fingerprint
+    with pytest.raises(mrcnn.InputError, match="is a grid of 8×4 solid, not 32×4 solid"):
+        from_folder(tmp_path)
+    saved, mesh = tmp_path / f"{parts.names[0]}.npz", parts_folder / parts.names[0]
+    assert model.predict(saved).probability[0] == model.predict(mesh).probability[0]
+    assert np.array_equal(model.explain(saved).saliency, model.explain(mesh).saliency)
+    assert np.array_equal(mrcnn.voxelize(saved).to_dense(), parts[0][0].to_dense())
+    with pytest.raises(mrcnn.InputError, match="with up=y"):
+        model.predict(saved, up="y")
+
+
+def test_a_grid_beside_its_shape_does_not_count_twice_and_other_arrays_are_named(tmp_path):
+    root = write(tmp_path, [f"{label}/{i}.off" for label in "ab" for i in range(3)])
+    mrcnn.voxelize(root / "a/0.off").save(root / "a/0.off.npz")
+    mrcnn.voxelize(trimesh.creation.box()).save(root / "b/0.off.box.npz")
+    np.savez(root / "a/weights.npz", np.arange(3))
+    with pytest.warns(UserWarning, match="weights.npz: holds no single voxel grid"):
+        assert [name for name in from_folder(root).names if name.endswith("npz")] == ["b/0.off.box.npz"]
 
 
 def test_a_made_split_is_seeded_stratified_and_keeps_twins_together(tmp_path):
@@ -119,6 +160,9 @@ def test_validation_is_a_fixed_stratified_part_of_the_training_split(parts, part
         (["a/1.off", "b/2.off", "3.off"], "3.off is in no class folder"),
         (["a/train/1.off", "a/test/2.off", "b/3.off"], "neither train nor test"),
         (["a/train/1.off", "a/test/2.off", "b/test/3.off", "b/test/4.off"], "only test files"),
+        (["a/train/1.off", "a/val/2.off", "b/3.off"], "neither train nor validation"),
+        (["a/1.off", "b/2.off", "test/a/3.off", "test/b/4.off"], "neither train nor test"),
+        (["train/a/test/1.off", "train/b/2.off", "test/b/3.off"], "in both test and train"),
         (["a/"], "no shape files"),
     ],
 )
@@ -137,10 +181,9 @@ def test_newer_foreign_and_pickled_files_are_refused(parts, tmp_path, monkeypatc
     with pytest.raises(mrcnn.InputError, match="holds a voxel grid, not a voxel data set"):
         mrcnn.VoxelDataset.load(path)
     with monkeypatch.context() as patch:
-        patch.setitem(storage.FORMAT_VERSIONS, "voxel grid", 2)
-        patch.setitem(storage.FORMAT_VERSIONS, "voxel data set", 2)
+        patch.setitem(storage.FORMAT_VERSIONS, "voxel data set", 99)
         parts.save(path)
-    with pytest.raises(mrcnn.InputError, match="version 2, newer"):
+    with pytest.raises(mrcnn.InputError, match="version 99, newer"):
         mrcnn.VoxelDataset.load(path)
     np.savez(path, header=np.array([print], object))
     with pytest.raises(mrcnn.InputError, match="allow_pickle"):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import trimesh
 from cells import run_cells
-from oracles import box, documented_lattice, sealed, separating_axis_cells, soup
+from oracles import box, documented_lattice, separating_axis_cells, soup
 
 import mrcnn
 from mrcnn.shapes.read import read_shape
@@ -118,89 +118,12 @@ def test_unused_vertices_do_not_stretch_the_grid():
     assert np.array_equal(mrcnn.voxelize(stray).to_dense(), mrcnn.voxelize(mesh).to_dense())
 
 
-def two_sided(triangles):
-    return np.concatenate([triangles, triangles[:, ::-1]])
-
-
-OUTER, CAVITY = box(0, 10), box(3, 7, flipped=True)
-MIXED = np.concatenate([OUTER[::2], OUTER[1::2, ::-1]])
-NEEDLE = np.array([[[0, 0, 0], [1, 1, 1], [2, 2, 2]]])
-PLATES = [
-    box(np.eye(3)[axis] * side * 9 + 0.01 * axis, 10 - np.eye(3)[axis] * (1 - side) * 9 - 0.01 * axis)
-    for axis in range(3)
-    for side in (0, 1)
-]
-
-
-@pytest.mark.parametrize(
-    "bodies",
-    [
-        [OUTER, CAVITY],
-        [OUTER[:, ::-1], CAVITY[:, ::-1]],
-        [OUTER, CAVITY, NEEDLE],
-        [OUTER, CAVITY, box([10, 0, 0], [11, 10, 10])],
-        [OUTER, CAVITY, box(-1, 1, flipped=True)],
-        [OUTER, CAVITY, box([10, 0, 0], [11, 10, 10]), box([-1, 0, 0], [0, 10, 10])],
-        PLATES,
-    ],
-    ids=["hollow", "all flipped", "stray needle", "touching body", "flipped neighbour", "clamped", "six plates"],
-)
-def test_closed_meshes_keep_their_voids(bodies):
-    cells = dense(np.concatenate(bodies))
-    assert not cells[15, 16, 16] and cells[15, 16, 29 if bodies is PLATES else 26]
-
-
-@pytest.mark.parametrize(
-    "bodies",
-    [
-        [OUTER[:, ::-1]],
-        [MIXED],
-        [MIXED, CAVITY],
-        [two_sided(OUTER)],
-        [two_sided(OUTER), two_sided(CAVITY)],
-        [two_sided(OUTER), box(11, 14)],
-        [OUTER, CAVITY[:, ::-1]],
-        [OUTER, box(5, 15)],
-        [OUTER, box(5, 15, flipped=True)],
-        [OUTER, box([3, 3, 3], [7, 7, 12], flipped=True)],
-        [OUTER, trimesh.creation.icosphere(4).triangles[1:, ::-1] * 2 + 5],
-        [OUTER[1:]],
-    ],
-)
-def test_otherwise_whatever_is_sealed_is_inside(bodies):
-    triangles = np.concatenate(bodies)
-    assert np.array_equal(dense(triangles), sealed(dense(triangles, solid=False)))
-
-
-def test_open_meshes_fill_like_a_flood_from_outside():
-    filled = 0
-    for seed in range(30):
-        triangles = np.random.default_rng(seed).random((25, 3, 3))
-        surface, solid = dense(triangles, 12, 4, False), dense(triangles, 12, 4)
-        assert np.array_equal(solid, sealed(surface))
-        filled += (solid & ~surface).sum()
-    assert filled > 100
-
-
 def test_points_set_the_cells_that_they_fall_in():
     points = np.random.default_rng(0).normal(size=(3000, 3)) * [1, 2, 3]
     voxels = mrcnn.voxelize(points, 4, 4)
     expected = np.zeros((16,) * 3, bool)
     expected[tuple(np.clip((points - voxels.origin) // voxels.pitch, 0, 15).astype(int).T)] = True
     assert voxels.kind == "points" and np.array_equal(voxels.to_dense(), expected)
-
-
-def test_saved_and_exported_grids_keep_position_and_axes(tmp_path):
-    voxels = mrcnn.voxelize(soup([*box([5, 6, 7], [13, 8, 8]), *box([5, 6, 7], [6, 10, 9])]), 8, 4)
-    voxels.save(tmp_path / "part.npz")
-    loaded = mrcnn.Voxels.load(tmp_path / "part.npz")
-    loaded.save_binvox(tmp_path / "part.binvox")
-    with (tmp_path / "part.binvox").open("rb") as file:
-        grid = trimesh.exchange.binvox.load_binvox(file)
-    assert np.array_equal(grid.matrix, voxels.to_dense())
-    assert np.allclose(grid.bounds, [[5, 6, 7], [13, 10, 9]])
-    probes = [[12.5, 7, 7.5], [5.5, 9.5, 8.5], [12.5, 9.5, 8.5]]
-    assert loaded.to_trimesh().is_filled(probes).tolist() == [1, 1, 0]
 
 
 def test_the_highest_resolution_stays_exact_and_small():
@@ -211,7 +134,7 @@ def test_the_highest_resolution_stays_exact_and_small():
 @pytest.mark.parametrize("settings", [(0, 4), (32, 0), (2.5, 4), (10**6, 1), (1024, 8), ("32", 4)])
 def test_bad_resolutions_are_refused(settings):
     with pytest.raises(mrcnn.InputError, match="whole number"):
-        mrcnn.voxelize(soup(OUTER), *settings)
+        mrcnn.voxelize(soup(box(0, 1)), *settings)
 
 
 def test_voxelizing_imports_neither_torch_nor_matplotlib():

@@ -12,10 +12,12 @@ from platformdirs import user_cache_path
 from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError
 from mrcnn.shapes.files import ShapeFile
-from mrcnn.storage import StrPath
-from mrcnn.voxels.build import GridSettings, report_bad, voxelize_many
+from mrcnn.storage import StrPath, require_writable, writing
+from mrcnn.voxels.build import report_bad, voxelize_many
+from mrcnn.voxels.settings import GridSettings
 
 VOXELIZER_VERSION = 2  # raise it when a file would give other bits than before
+_WAY_OUT = "name another folder for the voxel cache with cache= (--cache)"
 
 
 def voxelize_folder(
@@ -23,7 +25,7 @@ def voxelize_folder(
 ) -> tuple[Store, list[InputError]]:
     """The grids of the readable files, which are saved in `cache`, and an error for each other file."""
     key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve(), settings)).encode()).hexdigest()
-    folder = user_cache_path("mrcnn") if cache is None else Path(cache)
+    folder = user_cache_path("mrcnn") if cache is None else Path(cache).expanduser()
     path = folder / f"{settings.coarse}x{settings.fine}-{key[:16]}.npz"
 
     stamps, grids = {}, {}
@@ -38,6 +40,8 @@ def voxelize_folder(
     reused = set(grids)
 
     pending, errors = [name for name in files if name not in grids], []
+    if pending and kept is None:
+        require_writable(path, _WAY_OUT)
     results = voxelize_many([files[name] for name in pending], settings, device, progress)
     for name, result in zip(pending, results, strict=True):
         if isinstance(result, InputError):
@@ -56,5 +60,6 @@ def voxelize_folder(
     names = sorted(grids)
     store = Store.stack([grids[name] for name in names], names)
     store = replace(store, points=settings.points, source=json.dumps(stamps))
-    store.save(path)
+    with writing(path, _WAY_OUT):
+        store.save(path)
     return store, errors

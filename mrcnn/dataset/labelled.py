@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from mrcnn.dataset.cache import voxelize_folder
-from mrcnn.dataset.layout import check_classes, hold_out, read_layout
+from mrcnn.dataset.layout import check_classes, hold_out, is_for_validation, read_layout
 from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError, require_choice
-from mrcnn.shapes.files import ShapeFile, find_shapes, list_entries
+from mrcnn.shapes.files import GRID_FORMAT, ShapeFile, find_shapes, list_entries
 from mrcnn.storage import StrPath, reading
-from mrcnn.voxels.build import GridSettings, report_bad
+from mrcnn.voxels.build import report_bad
 from mrcnn.voxels.grid import Voxels, representation
+from mrcnn.voxels.settings import GridSettings
 
 TEST_SHARE, VALIDATION_SHARE = 0.2, 0.15
 
@@ -27,14 +28,13 @@ class VoxelDataset(Store):
 
     CONTENT = "voxel data set"
     PER_SHAPE = ("labels", "is_test", *Store.PER_SHAPE)
-    UNSAVED = ("files", "up")
+    UNSAVED = ("files",)
 
     classes: list[str]
     labels: np.ndarray  # (n,) int64
     is_test: np.ndarray  # (n,) bool
-    # Each name's file with its stamp, and the up axis, so that training can voxelize it again. These are not saved.
+    # Each name's file with its stamp, so that training can voxelize it again. These are not saved.
     files: dict[str, tuple[ShapeFile, list[int]]] = field(default_factory=dict)
-    up: str = "auto"
 
     @classmethod
     def from_folder(
@@ -46,6 +46,7 @@ class VoxelDataset(Store):
         *,
         up: str = "auto",
         points: int = 0,
+        fill: str = "mended",
         seed: int = 0,
         skip_bad: bool = False,
         cache: StrPath | None = None,
@@ -55,10 +56,11 @@ class VoxelDataset(Store):
         """Voxelize a folder or a zip of classes once; later calls redo only files that changed.
 
         `up` names the files' up axis ("auto": y for GLB, else z). `points` replaces each mesh by so
-        many points on it. `seed` draws the test split if the folders give none. `skip_bad` goes on
-        without unreadable files. `cache` is the folder for the store, by default the user's cache.
+        many points on it, and `fill` is as in `voxelize`. `seed` draws the test split if the folders
+        give none. `skip_bad` goes on without unreadable files. `cache` is the folder for the store, by
+        default the user's cache.
         """
-        settings = GridSettings(coarse, fine, solid, up, points)
+        settings = GridSettings(coarse, fine, solid, up, points, fill)
         root = Path(path).expanduser()
         files = find_shapes(root)
         with reading(root, "folder of classes"):
@@ -72,14 +74,17 @@ class VoxelDataset(Store):
             check_classes(labels, is_test)  # again, now that the bad files are out
         if None in is_test:
             # Sameness is judged on the default grid, so that every resolution gets the same split.
-            default = GridSettings(up=up, points=points)
-            judge = store if settings == default else voxelize_folder(root, files, default, cache, device, progress)[0]
+            default, judge = GridSettings(up=up, points=points, fill=fill), store
+            if settings != default and all(file.format != GRID_FORMAT for file in files.values()):
+                judge = voxelize_folder(root, files, default, cache, device, progress)[0]
             digest_of = dict(zip(judge.names, judge.digests.tolist(), strict=True))
             short_names = [f"{label}/{Path(name).name}" for label, name in zip(labels, store.names, strict=True)]
             is_test = tuple(hold_out(short_names, labels, [digest_of[name] for name in store.names], TEST_SHARE, seed))
         stamps = json.loads(store.source)
         stamped = {name: (files[name], stamps[name]) for name in store.names}
-        return replace(cls._labelled(store, labels, is_test), source="", files=stamped, up=up)
+        return replace(
+            cls._labelled(store, labels, is_test), source="", files=stamped, up=store.up if up == "auto" else up
+        )
 
     @classmethod
     def from_voxels(
@@ -109,14 +114,16 @@ class VoxelDataset(Store):
         return self.voxels(index), int(self.labels[index])
 
     def split(self, name: str) -> "VoxelDataset":
-        """One of train, test, or the two parts of train: validation (a fixed 15 %) and fit."""
+        """One of train, test, or the two parts of train: validation (a val/ folder, or a fixed 15 %) and fit."""
         require_choice("split", name, ("train", "test", "validation", "fit"))
         mask = self.is_test.copy() if name == "test" else ~self.is_test
         if name in ("validation", "fit"):
             rows = np.flatnonzero(mask).tolist()
-            # By file name alone, so that a zip and a folder, at any resolution, split alike.
-            names = [self.names[i].rpartition("/")[2] for i in rows]
-            held = hold_out(names, self.labels[rows].tolist(), rows, VALIDATION_SHARE, seed=0)
+            held = np.array([is_for_validation(self.names[i], self.classes[self.labels[i]]) for i in rows], bool)
+            if held.all() or not held.any():
+                # By file name alone, so that a zip and a folder, at any resolution, split alike.
+                names = [self.names[i].rpartition("/")[2] for i in rows]
+                held = hold_out(names, self.labels[rows].tolist(), rows, VALIDATION_SHARE, seed=0)
             mask[rows] = held == (name == "validation")
         return self if mask.all() else self.subset(mask)
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from mrcnn.errors import InputError
 
-_IS_TEST = {
-    **dict.fromkeys(["train", "training", "val", "valid", "validation"], False),
-    **dict.fromkeys(["test", "testing"], True),
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
 }
 _LAYOUTS = "<class>/<files>, <class>/<train|test>/<files> or <train|test>/<class>/<files>"
 
@@ -22,21 +23,32 @@ def read_layout(names: Sequence[str], entries: Sequence[str]) -> dict[str, tuple
     `entries` also lists the folders, so that an empty class is noticed.
     """
     wrapper = _wrapper(names)
-    places = {name: _place(name.removeprefix(wrapper)) for name in names}
-    loose = [name for name in names if not places[name][0]]
-    if len(loose) == len(names):
+    paths = {name: name.removeprefix(wrapper).split("/")[:-1] for name in names}
+    on_top = _splits_on_top(list(paths.values()))
+    places = {name: _place(name, folders, on_top) for name, folders in paths.items()}
+    classes, splits = (set(column) for column in zip(*places.values(), strict=True))
+    if classes == {""}:
         raise InputError(f"found a single class; put each of two or more in a folder: {_LAYOUTS}")
-    if loose:
+    if loose := [name for name in names if not places[name][0]]:
         raise InputError(f"{loose[0]} is in no class folder; move it into one: {_LAYOUTS}")
-    classes = {label for label, _ in places.values()}
-    folders = {_place(entry.removeprefix(wrapper))[0] for entry in entries if entry.startswith(wrapper)}
-    if empty := sorted(folders - classes - {""}):
+    folders = [entry.removeprefix(wrapper).split("/")[:-1][:2] for entry in entries if entry.startswith(wrapper)]
+    if empty := sorted({_class_of(path, on_top) for path in folders} - classes - {""}):
         raise InputError(f"class {empty[0]!r} is empty; add shapes to it or remove its folder")
-    if not any(is_test for _, is_test in places.values()):
+    # With no test folder, what the user has set aside for validation is what the model is scored on.
+    tested = "test" if "test" in splits else "validation" if splits >= {"train", "validation"} else None
+    if tested is None:
         return {name: (label, None) for name, (label, _) in places.items()}
     if unplaced := [name for name in names if places[name][1] is None]:
-        raise InputError(f"{unplaced[0]} is in neither train nor test; move it into one of them")
-    return places
+        raise InputError(f"{unplaced[0]} is in neither train nor {tested}; move it into one of them")
+    return {name: (label, split == tested) for name, (label, split) in places.items()}
+
+
+def is_for_validation(name: str, label: str) -> bool:
+    """Whether a file of this class lies in a folder such as val/."""
+    folders = name.split("/")[:-1]
+    return sum(_SPLITS.get(folder.lower()) == "validation" for folder in folders) > (
+        _SPLITS.get(label.lower()) == "validation"
+    )
 
 
 def check_classes(labels: Sequence[str], is_test: Sequence[bool | None]) -> None:
@@ -87,7 +99,24 @@ def _wrapper(names: Sequence[str]) -> str:
     return shared
 
 
-def _place(name: str) -> tuple[str, bool | None]:
-    folders = name.split("/")[:-1][:2]
-    label = next((folder for folder in folders if folder.lower() not in _IS_TEST), "")
-    return label, next((_IS_TEST[f.lower()] for f in folders if f.lower() in _IS_TEST), None)
+def _splits_on_top(paths: Sequence[list[str]]) -> set[str]:
+    """The top folders that are splits. `valid` beside `invalid`, or `train` beside `bus`, is a class."""
+    tops = {path[0] for path in paths if path}
+    named = {top for top in tops if top.lower() in _SPLITS}
+    within = {path[1] for path in paths if len(path) > 1 and path[0] in named and path[1].lower() not in _SPLITS}
+    return named if named == tops or (within and len(named) > 1) or within & tops else set()
+
+
+def _class_of(folders: list[str], on_top: set[str]) -> str:
+    depth = int(bool(folders) and folders[0] in on_top)
+    return folders[depth] if depth < len(folders) else ""
+
+
+def _place(name: str, folders: list[str], on_top: set[str]) -> tuple[str, str | None]:
+    """A file's class, and the split that any other of its folders names."""
+    label = _class_of(folders, on_top)
+    others = [folder for folder in folders if folder != label] + [label] * (folders.count(label) - 1)
+    splits = {_SPLITS[folder.lower()] for folder in others if folder.lower() in _SPLITS}
+    if "test" in splits and len(splits) > 1:
+        raise InputError(f"{name} is in both {' and '.join(sorted(splits))}; move it into one of them")
+    return label, max(splits, default=None)  # validation, if that lies within train

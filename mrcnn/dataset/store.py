@@ -1,6 +1,7 @@
 """Many voxel grids of one kind, held as a few flat arrays of bits."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 
 from mrcnn.bits import count_bits
 from mrcnn.errors import InputError
-from mrcnn.storage import StrPath, load_arrays, reading, save_arrays
+from mrcnn.storage import StrPath, atomic, load_arrays, reading, write_arrays
 from mrcnn.voxels.grid import BIT_ARRAYS, Voxels, check_arrays, representation
 
 
@@ -31,6 +32,8 @@ class Store:
     boundary_bits: np.ndarray  # (n, words)
     fine_bits: np.ndarray  # (boundary cells of all shapes, words)
     points: int = 0  # sampled from each mesh in its place
+    fill: str = "sealed"  # this and `up` are as in Voxels
+    up: str = "auto"
     source: str = ""  # what the shapes were read from: changes when any file does
 
     @staticmethod
@@ -50,6 +53,8 @@ class Store:
             occupied_bits=np.stack([grid.occupied_bits for grid in grids]),
             boundary_bits=np.stack([grid.boundary_bits for grid in grids]),
             fine_bits=np.concatenate([grid.fine_bits for grid in grids]),
+            fill=Counter(grid.fill for grid in grids).most_common(1)[0][0],
+            up=Counter(grid.up for grid in grids).most_common(1)[0][0],
         )
 
     @cached_property
@@ -75,6 +80,8 @@ class Store:
             occupied_bits=self.occupied_bits[i],
             boundary_bits=self.boundary_bits[i],
             fine_bits=self.fine_bits[self.first_block[i] : self.first_block[i + 1]],
+            fill=self.fill,
+            up=self.up,
         )
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> Self:
@@ -92,7 +99,8 @@ class Store:
     def save(self, path: StrPath) -> None:
         values = {name: value for name, value in self.as_dict().items() if name not in self.UNSAVED}
         arrays = {name: values.pop(name) for name in (*self.PER_SHAPE, "fine_bits")}
-        save_arrays(path, self.CONTENT, values, arrays)
+        with atomic(path) as partial, partial.open("wb") as file:
+            write_arrays(file, self.CONTENT, values, arrays)
 
     @classmethod
     def load(cls, path: StrPath | IO[bytes]) -> Self:

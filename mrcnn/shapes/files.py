@@ -27,6 +27,7 @@ FORMATS = {
     "pts": ("tables", "parse_pts"),
     "pcd": ("pcd", "parse_pcd"),
 }
+GRID_FORMAT = "npz"  # a saved `Voxels`, which stands for its shape
 # These hold shapes too, so they count as bad files.
 _UNREADABLE_FORMATS = (
     *("sldprt", "sldasm", "ipt", "iam", "catpart", "prt", "x_t", "x_b", "sat", "jt"),
@@ -138,6 +139,9 @@ def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
     files = {name: ShapeFile(root / name) for name in names} if root.is_dir() else _members(root)
     shapes = {name: files[name] for name in names if _SHAPE_NAME.search(name)}
     others = [name for name in names if name not in shapes and not _COMPANION_NAME.search(name)]
+    grids = {name: files[name] for name in others if files[name].format == GRID_FORMAT and _is_grid(files[name])}
+    others = [name for name in others if name not in grids]
+    shapes = dict(sorted((shapes | {n: file for n, file in grids.items() if not _is_made_from(n, shapes)}).items()))
     others = [name for name in others if files[name].format not in _TEXT_FORMATS or _may_hold_points(files[name])]
     # Beside other shapes, a table of numbers is more likely to be their measurements than a cloud.
     shapes = shapes or {name: files[name] for name in others if files[name].format in _TEXT_FORMATS}
@@ -150,6 +154,20 @@ def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
     if passed:
         warnings.warn(f"{root}: passed over {len(passed):,} file(s):{listing}", stacklevel=2)
     return shapes
+
+
+def _is_grid(file: ShapeFile) -> bool:
+    try:
+        with reading(file, "voxel grid"), file.open() as stream, zipfile.ZipFile(stream) as archive:
+            return "origin.npy" in archive.namelist() and "fine_bits.npy" in archive.namelist()
+    except InputError:
+        return True  # so that it is a bad file
+
+
+def _is_made_from(grid: str, shapes: dict[str, ShapeFile]) -> bool:
+    """As part.stl.npz is, or grids/part.stl.npz, beside part.stl: the part must not count twice."""
+    parts = grid.rpartition(".")[0].split("/")
+    return any("/".join(parts[start:]) in shapes for start in range(len(parts)))
 
 
 def _may_hold_points(file: ShapeFile) -> bool:
@@ -166,6 +184,8 @@ def _why_passed_over(file: ShapeFile) -> str:
         return "a broken link"
     if file.format in _TEXT_FORMATS:
         return "a table beside other shapes; if it holds points, end its name in .xyz"
+    if file.format == GRID_FORMAT:
+        return "holds no single voxel grid"
     return "an archive; unpack it" if file.format in ("zip", "7z", "rar", "tar", "gz", "xz") else "an unknown ending"
 
 

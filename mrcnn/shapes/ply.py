@@ -15,6 +15,7 @@ from mrcnn.shapes.limits import check_triangles, check_vertices
 from mrcnn.shapes.off import read_rows
 from mrcnn.shapes.polygons import NO_FACES, Arrays, triangulate, unroll_strips, without_loose_edges
 from mrcnn.shapes.text import plain_text
+from mrcnn.storage import writing
 
 _CORNER_LISTS = ("vertex_indices", "vertex_index")
 _LIKE_OFF = re.compile(
@@ -69,7 +70,7 @@ def _read_text(header: str, body: memoryview) -> PlyData:
 
 def _read_binary(header: str, body: memoryview) -> PlyData:
     """plyfile is fast only on a file that it can map, and if it is told the length of every list."""
-    with tempfile.TemporaryFile() as file:
+    with writing(tempfile.gettempdir(), "set TMPDIR to another"), tempfile.TemporaryFile() as file:
         file.writelines([header.encode(), body])
         for corners in (3, 4):
             with suppress(InputError):

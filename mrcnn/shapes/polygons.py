@@ -13,7 +13,8 @@ FLATNESS = 0.01  # a polygon is flat if its thickness is within this share of it
 
 
 def check_indices(indices: np.ndarray, n_vertices: int) -> None:
-    if indices.size and not 0 <= indices.min() <= indices.max() < n_vertices:
+    # Seen as unsigned, a negative index is a huge one, so that one pass finds both.
+    if indices.size and not indices.view(indices.dtype.str.replace("i", "u")).max() < n_vertices:
         raise InputError(f"a face has an index out of range (0 to {n_vertices - 1})")
 
 

@@ -34,14 +34,17 @@ def describe(source: Any) -> str:
     return str(source) if isinstance(source, ShapeFile) else f"<{type(source).__name__}>"
 
 
+def usual_up(source: Any) -> str:
+    return "y" if isinstance(source, ShapeFile) and source.format == "glb" else "z"
+
+
 def read_shape(source: Any, up: str = "z", resolution: int = DEFAULT_RESOLUTION) -> Shape:
     """Read a file, a trimesh object or (n, 3) points, turned so that the axis `up` becomes z.
 
     STEP and IGES are meshed finely enough for `resolution` cells along the shape's longest side.
     """
     source = as_source(source)
-    if up == "auto":
-        up = "y" if isinstance(source, ShapeFile) and source.format == "glb" else "z"
+    up = usual_up(source) if up == "auto" else up
     vertices, faces = _read_file(source, resolution) if isinstance(source, ShapeFile) else _arrays(source)
     if vertices.size == 0:
         raise InputError("holds no geometry")

@@ -1,61 +1,63 @@
 """Voxelizing one shape, or many on all cores."""
 
+import io
+import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from mrcnn.errors import InputError, require_choice, require_integer
-from mrcnn.shapes.files import ShapeFile
-from mrcnn.shapes.read import MAX_TRIANGLES, UP_AXES, Shape, as_source, describe, read_shape, sample_points
+from mrcnn.errors import InputError, require_choice
+from mrcnn.shapes.files import FORMATS, GRID_FORMAT, ShapeFile
+from mrcnn.shapes.read import DEFAULT_RESOLUTION, Shape, as_source, describe, read_shape, sample_points, usual_up
 from mrcnn.storage import reading
 from mrcnn.voxels.blocks import two_levels
 from mrcnn.voxels.fill import solid_spans
-from mrcnn.voxels.grid import Voxels, check_resolution
-from mrcnn.voxels.lattice import Placed, Play, place
-from mrcnn.voxels.spans import surface_slabs, to_rows
+from mrcnn.voxels.frame import Frame
+from mrcnn.voxels.grid import MAX_PITCHED_RESOLUTION, Voxels
+from mrcnn.voxels.holes import with_lids
+from mrcnn.voxels.lattice import Placed, measure, place
+from mrcnn.voxels.settings import GridSettings
+from mrcnn.voxels.spans import surface_rows
 
 # The other formats' readers hold the GIL. Past this much work for them, processes repay their start.
-THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb")
+THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb", GRID_FORMAT)
 PROCESS_POOL_FILES, PROCESS_POOL_BYTES = 2000, 20_000_000
 CUDA_BATCH_BYTES = 2**26
 
 
-@dataclass(frozen=True)
-class GridSettings:
-    coarse: int = 32
-    fine: int = 4
-    solid: bool = True
-    up: str = "z"
-    points: int = 0  # if set, a cloud of so many points sampled from the surface stands for a mesh
-
-    def __post_init__(self) -> None:
-        check_resolution(self.coarse, self.fine)
-        require_choice("solid", self.solid, (True, False))
-        require_choice("up", self.up, UP_AXES)
-        require_integer("points", self.points, 0, MAX_TRIANGLES)
-        for name in ("coarse", "fine", "points"):  # numpy's integers would not go into JSON
-            object.__setattr__(self, name, int(getattr(self, name)))
-
-
 def voxelize(
-    source: Any, coarse: int = 32, fine: int = 4, solid: bool = True, *, up: str = "z", device: str = "cpu"
+    source: Any,
+    coarse: int | None = None,
+    fine: int | None = None,
+    solid: bool = True,
+    *,
+    pitch: float | None = None,
+    bounds: Any = None,
+    up: str = "z",
+    fill: str = "mended",
+    device: str = "cpu",
 ) -> Voxels:
-    """Voxelize a file, a trimesh object or (n, 3) points on a grid of coarse * fine cells a side.
+    """Voxelize a file, a trimesh object or (n, 3) points on a grid of coarse * fine cells a side, by default 32 * 4.
 
-    `solid` adds the cells inside the surface; a point cloud has none. `up` names the source's axis
-    that becomes z. `device` is "cpu" or "cuda", which give the same bits.
+    `pitch` sets the cell size instead, in the source's units. `bounds`, a low and a high corner, takes the
+    place of the shape's own box, so that several parts share one grid. `solid` adds the cells inside the
+    surface; a point cloud has none. `fill="sealed"` is the rule of the paper's study, which mends nothing.
+    `up` names the source's axis that becomes z. `device` is "cpu" or "cuda", which give the same bits.
     """
-    (result,) = _voxelize_batch([as_source(source)], GridSettings(coarse, fine, solid, up), device)
+    frame = Frame(coarse, fine, pitch, bounds)
+    (result,) = _voxelize_batch([as_source(source)], GridSettings.within(frame, solid, up, fill), device, frame)
     if isinstance(result, InputError):
         raise result
     return result
 
 
 def voxelize_many(
-    sources: Sequence[Any], settings: GridSettings, device: str = "cpu", progress: bool = True
+    sources: Sequence[Any],
+    settings: GridSettings,
+    device: str = "cpu",
+    progress: bool = True,
+    frame: Frame | None = None,
 ) -> Iterator[Voxels | InputError]:
     """Yield each source's grid in order, or its error, so that a bad file costs no other work."""
     from joblib import Parallel, cpu_count, delayed
@@ -65,25 +67,19 @@ def voxelize_many(
     slow = [s for s in sources if isinstance(s, ShapeFile) and s.format not in THREADED_FORMATS and s.path.exists()]
     heavy = len(slow) > PROCESS_POOL_FILES or sum(s.stamp()[0] for s in slow) > PROCESS_POOL_BYTES
     fitting = CUDA_BATCH_BYTES * 8 // (settings.coarse * settings.fine) ** 3
-    batch = max(1, min(16, fitting, len(sources) // (4 * cpu_count())))
+    batch = max(1, min(16, fitting, len(sources) // (4 * cpu_count()) if device == "cpu" else 16))
     pool = Parallel(
         n_jobs=-1 if len(sources) > 1 else 1,
         prefer="processes" if heavy and device == "cpu" else "threads",
         return_as="generator",
     )
-    starts = range(0, len(sources), batch)
+    batches = (sources[i : i + batch] for i in range(0, len(sources), batch))
     with tqdm(
         total=len(sources), desc="voxelizing", unit="shape", disable=not progress or len(sources) < 2, delay=1
     ) as bar:
-        for results in pool(delayed(_voxelize_batch)(sources[i : i + batch], settings, device) for i in starts):
+        for results in pool(delayed(_voxelize_batch)(each, settings, device, frame) for each in batches):
             bar.update(len(results))
             yield from results
-
-
-def voxelize_with_play(shape: Shape, settings: GridSettings, play: Play) -> Voxels:
-    """A shape that has been read, on a grid that sits loosely on it."""
-    placed = place(shape, settings.coarse * settings.fine, play)
-    return _assemble(placed, surface_slabs(placed), settings)
 
 
 def report_bad(errors: Sequence[InputError], skip_bad: bool) -> None:
@@ -96,40 +92,82 @@ def report_bad(errors: Sequence[InputError], skip_bad: bool) -> None:
         warnings.warn(f"left out {len(errors)} file(s):{listing}", stacklevel=3)
 
 
-def _voxelize_batch(sources: Sequence[Any], settings: GridSettings, device: str) -> list[Voxels | InputError]:
-    rasterize = _rasterizer(device)
-    placed = [_place(source, settings) for source in sources]
-    surfaces = iter(rasterize([shape for shape in placed if isinstance(shape, Placed)]))
-    return [_assemble(s, next(surfaces), settings) if isinstance(s, Placed) else s for s in placed]
+def read_for(source: Any, settings: GridSettings, frame: Frame | None = None) -> Shape:
+    """The mesh or the points that stand for a source on this grid."""
+    if frame and frame.pitch:
+        shape = read_shape(source, settings.up)
+        if isinstance(source, ShapeFile) and FORMATS[source.format][0] == "cad":  # now its length in cells is known
+            measured = measure(shape)
+            cells = min((measured.high - measured.low).max() / frame.pitch, MAX_PITCHED_RESOLUTION)
+            shape = read_shape(source, settings.up, math.ceil(cells)) if cells > DEFAULT_RESOLUTION else shape
+    else:
+        shape = read_shape(source, settings.up, settings.coarse * settings.fine)
+    return sample_points(shape, settings.points) if settings.points and len(shape.faces) else shape
 
 
-def _rasterizer(device: str) -> Callable[[list[Placed]], Iterable[Iterable[np.ndarray]]]:
+def mended(shape: Placed, settings: GridSettings) -> Placed:
+    return with_lids(shape) if settings.solid and settings.fill == "mended" else shape
+
+
+def to_voxels(shape: Placed, settings: GridSettings, fine: int, up: str = "auto") -> Voxels:
+    """Surface cells, then the solid, then the two levels."""
+    kind, coarse = settings.kind_of(shape.is_cloud), shape.size // fine
+    rows = surface_rows(shape, fine)
+    spans, inner_cells = solid_spans(shape, rows, settings.fill) if kind == "solid" else (rows.spans, 0)
+    levels = two_levels(rows, spans, coarse, fine)
+    return Voxels(coarse, fine, kind, shape.origin, shape.pitch, *levels, settings.fill, up, inner_cells)
+
+
+def _voxelize_batch(
+    sources: Sequence[Any], settings: GridSettings, device: str, frame: Frame | None = None
+) -> list[Voxels | InputError]:
+    """Each source's grid or error. A GPU takes the batch's shapes at once, and leaves some to the CPU."""
     require_choice("device", device, ("cpu", "cuda"))
     if device == "cpu":
-        return lambda shapes: map(surface_slabs, shapes)
+        return [_finish(source, _read(source, settings, frame), settings, frame) for source in sources]
     from numba import cuda
 
     if not cuda.is_available():
         raise InputError('device="cuda" needs an NVIDIA GPU and the cuda extra (numba-cuda)')
-    from mrcnn.voxels.cuda import surface_grids
+    from mrcnn.voxels.cuda import voxelize_on_gpu
 
-    return surface_grids
+    results = [_read(source, settings, frame) for source in sources]
+    shapes = {
+        i: shape for i, shape in enumerate(results) if isinstance(shape, Shape) and not (frame and frame.is_in_units)
+    }
+    for i, grid in zip(shapes, voxelize_on_gpu(list(shapes.values()), settings), strict=True):
+        results[i] = replace(grid, up=_turn(sources[i], settings)) if grid else shapes[i]
+    return [_finish(source, result, settings, frame) for source, result in zip(sources, results, strict=True)]
 
 
-def _place(source: Any, settings: GridSettings) -> Placed | InputError:
+def _read(source: Any, settings: GridSettings, frame: Frame | None) -> Shape | Voxels | InputError:
     try:
         with reading(describe(source), "shape"):
-            shape = read_shape(source, settings.up, settings.coarse * settings.fine)
-            if settings.points and len(shape.faces):
-                shape = sample_points(shape, settings.points)
-            return place(shape, settings.coarse * settings.fine)
+            is_saved = isinstance(source, ShapeFile) and source.format == GRID_FORMAT
+            if not is_saved and not isinstance(source, Voxels):
+                return read_for(source, settings, frame)
+            grid = Voxels.decode(io.BytesIO(source.read())) if is_saved else source
+            settings.check(grid, frame)
+            return grid
     except InputError as error:
         return error
 
 
-def _assemble(shape: Placed, slabs: Iterable[np.ndarray], settings: GridSettings) -> Voxels:
-    kind = "points" if shape.is_cloud else "solid" if settings.solid else "surface"
-    rows = to_rows(slabs, shape.size)
-    spans = solid_spans(shape, rows) if kind == "solid" else rows.spans
-    levels = two_levels(rows, spans, settings.coarse, settings.fine)
-    return Voxels(settings.coarse, settings.fine, kind, shape.origin, shape.pitch, *levels)
+def _finish(
+    source: Any, shape: Shape | Voxels | InputError, settings: GridSettings, frame: Frame | None
+) -> Voxels | InputError:
+    if not isinstance(shape, Shape):
+        return shape
+    try:
+        if frame and frame.is_in_units:
+            placed, fine = frame.place(measure(shape))
+        else:
+            placed, fine = place(shape, settings.coarse * settings.fine), settings.fine
+    except InputError as error:
+        return InputError(f"{describe(source)}: {error}")
+    return to_voxels(mended(placed, settings), settings, int(fine), _turn(source, settings))
+
+
+def _turn(source: Any, settings: GridSettings) -> str:
+    """A grid's `up`."""
+    return "auto" if settings.up == "z" == usual_up(source) else settings.up

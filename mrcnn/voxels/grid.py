@@ -1,13 +1,17 @@
 """The two-level voxel grid of the paper's section 3."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+import io
+import math
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from mrcnn.bits import count_bits, unpack, words_for
+from mrcnn.bits import WORD, count_bits, unpack, words_for
 from mrcnn.errors import InputError, require_choice, require_integer
-from mrcnn.storage import StrPath, atomic, load_arrays, reading, save_arrays
+from mrcnn.storage import StrPath, load_arrays, reading, write_arrays, write_bytes
+from mrcnn.voxels import export
 from mrcnn.voxels.blocks import block_words
 
 if TYPE_CHECKING:
@@ -15,14 +19,17 @@ if TYPE_CHECKING:
     from trimesh.voxel import VoxelGrid
 
 MAX_COARSE, MAX_FINE, MAX_RESOLUTION = 1024, 64, 4096
+MAX_PITCHED_RESOLUTION = 16384  # of a slender part, at a given pitch
+MAX_DENSE_CELLS = 2**33
+ENDINGS = (".npz", ".npy", ".vti", ".binvox", *export.MESH_ENDINGS)
 KINDS = ("solid", "surface", "points")
 BIT_ARRAYS = ("occupied_bits", "boundary_bits", "fine_bits")
 
 
-def check_resolution(coarse: int, fine: int) -> None:
+def check_resolution(coarse: int, fine: int, most: int = MAX_RESOLUTION) -> None:
     require_integer("coarse", coarse, 1, MAX_COARSE)
     require_integer("fine", fine, 1, MAX_FINE)
-    require_integer("coarse * fine", int(coarse) * int(fine), 1, MAX_RESOLUTION)
+    require_integer("coarse * fine", int(coarse) * int(fine), 1, most)
 
 
 def representation(coarse: int, fine: int) -> str:
@@ -44,6 +51,10 @@ class Voxels:
     occupied_bits: np.ndarray  # (ceil(coarse**3 / 64),) int64
     boundary_bits: np.ndarray  # likewise
     fine_bits: np.ndarray  # (boundary cells, ceil(fine**3 / 64)) int64
+    # The defaults are those of files of format version 1.
+    fill: str = "sealed"  # the rule that a solid was filled by
+    up: str = "auto"  # the source's axis that was turned to z, unless it was left as its format has it
+    inner_cells: int | None = None  # how many fine cells of a solid the surface does not touch
 
     @property
     def coarse_grid(self) -> np.ndarray:
@@ -72,37 +83,104 @@ class Voxels:
     def nbytes(self) -> int:
         return sum(getattr(self, name).nbytes for name in BIT_ARRAYS)
 
-    def to_dense(self) -> np.ndarray:
-        """A bool array indexed [x, y, z], coarse * fine a side."""
-        c, f = self.coarse, self.fine
-        dense = np.empty((c, f, c, f, c * f), bool)
-        dense[:] = self.coarse_grid.reshape(c, 1, c, 1, c).repeat(f, axis=-1)
-        z, y, x = np.nonzero(self.boundary.reshape(c, c, c))
-        dense.reshape(c, f, c, f, c, f)[z, :, y, :, x, :] = self.fine_blocks.reshape(-1, f, f, f)
-        return dense.reshape(c * f, c * f, c * f).T
+    @property
+    def volume_bounds(self) -> tuple[float, float]:
+        """The solid's volume is at least that of the cells inside its surface, and at most that of all."""
+        if self.kind != "solid":
+            raise InputError(f"a grid of {self.kind} has no volume; voxelize a mesh with solid=True")
+        whole = int(count_bits(self.occupied_bits & ~self.boundary_bits)) * self.fine**3
+        cells = whole + int(count_bits(self.fine_bits.ravel() if self.fine > 1 else self.boundary_bits))
+        inner = whole if self.inner_cells is None else self.inner_cells
+        return inner * self.pitch**3, cells * self.pitch**3 * (1 + 1e-12)  # an exact volume must not round past it
 
-    def to_trimesh(self) -> "VoxelGrid":
+    @property
+    def cell_bounds(self) -> np.ndarray:
+        """(2, 3): the first fine cell that is set along each axis, and one past the last."""
+        f, cells = self.fine, self._cells(self.boundary_bits)
+        bounds = np.empty((2, 3), int)
+        for axis, along in enumerate(cells.T):
+            for end, layer in enumerate((along.min(), along.max())):
+                blocks = unpack(self.fine_bits[along == layer], f**3) if f > 1 else np.ones(1, bool)
+                used = np.nonzero(blocks.reshape(-1, f, f, f).any(0))[2 - axis]
+                bounds[end, axis] = layer * f + (used.max() + 1 if end else used.min())
+        return bounds
+
+    def to_dense(self, crop: bool = False) -> np.ndarray:
+        """A bool array indexed [x, y, z]: coarse * fine a side or, with `crop`, just the `cell_bounds`."""
+        f = self.fine
+        low, high = self.cell_bounds if crop else np.outer([0, self.coarse * f], [1, 1, 1])
+        if math.prod(sides := (high - low).tolist()) > MAX_DENSE_CELLS:
+            advice = "choose a coarser grid" if crop else "pass crop=True (--crop), or choose a coarser grid"
+            raise InputError(
+                f"a dense array of {' × '.join(map(str, sides))} cells is over the limit of 8 GiB; {advice}"
+            )
+        first = low // f
+        nx, ny, nz = (high - 1) // f - first + 1
+        dense = np.zeros((nz, f, ny, f, nx, f), bool)
+        x, y, z = (self._cells(self.occupied_bits & ~self.boundary_bits) - first).T
+        dense[z, :, y, :, x, :] = True
+        x, y, z = (self._cells(self.boundary_bits) - first).T
+        dense[z, :, y, :, x, :] = self.fine_blocks.reshape(-1, f, f, f)
+        return dense.reshape(nz * f, ny * f, nx * f).T[tuple(map(slice, low - first * f, high - first * f))]
+
+    def _cells(self, bits: np.ndarray) -> np.ndarray:
+        """(n, 3): the x, y and z of the coarse cells that are set."""
+        words = np.flatnonzero(bits)
+        row, bit = np.nonzero(unpack(bits[words, None], WORD))
+        return np.column_stack(np.unravel_index(words[row] * WORD + bit, (self.coarse,) * 3, order="F"))
+
+    def to_trimesh(self, crop: bool = False) -> "VoxelGrid":
         """The fine grid, in the source's units and position."""
         import trimesh
 
-        first_centre = self.origin + self.pitch / 2
+        first_centre = self._corner(crop) + self.pitch / 2
         transform = trimesh.transformations.scale_and_translate(self.pitch, first_centre)
-        return trimesh.voxel.VoxelGrid(np.ascontiguousarray(self.to_dense()), transform)
+        return trimesh.voxel.VoxelGrid(np.ascontiguousarray(self.to_dense(crop)), transform)
+
+    def save(self, path: StrPath, crop: bool = False) -> None:
+        """The ending chooses: .npz (this structure), .npy, .vti, .binvox, or a closed mesh as .stl and the like.
+
+        `crop` keeps only the `cell_bounds` of a .npy or a .vti.
+        """
+        write_bytes(path, self.encode(Path(path).suffix or ".npz", crop))
 
     def save_binvox(self, path: StrPath) -> None:
-        with atomic(path) as partial:
-            partial.write_bytes(self.to_trimesh().export(file_type="binvox"))
+        """As binvox, whatever the ending."""
+        write_bytes(path, self.encode(".binvox"))
 
-    def save(self, path: StrPath) -> None:
-        fields = {name: getattr(self, name) for name in ("coarse", "fine", "kind", "pitch")}
-        arrays = {name: getattr(self, name) for name in ("origin", *BIT_ARRAYS)}
-        save_arrays(path, "voxel grid", fields, arrays)
+    def encode(self, ending: str, crop: bool = False) -> bytes:
+        """The content of a file with this ending."""
+        ending, stream = ending.lower(), io.BytesIO()
+        require_choice("the ending", ending, ENDINGS)
+        if ending == ".npz":
+            values = {field.name: getattr(self, field.name) for field in fields(self)}
+            write_arrays(stream, "voxel grid", values, {name: values.pop(name) for name in ("origin", *BIT_ARRAYS)})
+        elif ending == ".npy":
+            np.save(stream, self.to_dense(crop))
+        elif ending == ".vti":
+            crop |= (self.coarse * self.fine) ** 3 > 2**30  # it says where it lies, so nothing is lost
+            return export.to_vti(self.to_dense(crop), self._corner(crop), self.pitch)
+        elif ending == ".binvox":
+            return export.to_binvox(self.to_dense(), self.origin, self.pitch)
+        else:
+            import trimesh
+
+            mesh = trimesh.Trimesh(*export.to_mesh(self.to_dense(True), self._corner(True), self.pitch), process=False)
+            mesh.export(stream, ending[1:])
+        return stream.getvalue()
+
+    def _corner(self, crop: bool) -> np.ndarray:
+        return self.origin + self.pitch * self.cell_bounds[0] if crop else self.origin
 
     @classmethod
     def load(cls, path: StrPath) -> "Voxels":
         with reading(path, "voxel grid"):
-            voxels = cls(**load_arrays(path, "voxel grid"))
-            check_arrays(voxels, ())
+            return cls.decode(path)
+
+    @classmethod
+    def decode(cls, source: StrPath | IO[bytes]) -> "Voxels":
+        voxels = cls(**load_arrays(source, "voxel grid"))
+        check_arrays(voxels, ())
         return voxels
 
     def plot(self) -> "Figure":
@@ -125,7 +203,7 @@ class Voxels:
 
 def check_arrays(grids: Any, leading: tuple[int, ...]) -> None:
     """Refuse stored arrays that do not fit each other. `leading` is () for one grid, (shapes,) for many."""
-    check_resolution(grids.coarse, grids.fine)
+    check_resolution(grids.coarse, grids.fine, MAX_PITCHED_RESOLUTION)
     require_choice("kind", grids.kind, KINDS)
     grid = (*leading, words_for(grids.coarse**3))
     blocks = (count_bits(grids.boundary_bits).sum(), block_words(grids.fine))

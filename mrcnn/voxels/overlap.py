@@ -11,9 +11,8 @@ import math
 
 import numpy as np
 
-from mrcnn.bits import WORD, set_bits, set_span, words_for
+from mrcnn.bits import WORD, set_bits, set_span
 from mrcnn.compiled import helper, kernel
-from mrcnn.voxels.lattice import LATTICE_BITS
 
 Edge = tuple[int, int, int]
 Edges = tuple[Edge, Edge, Edge]
@@ -27,17 +26,8 @@ def coordinates(points: np.ndarray, faces: np.ndarray, face: int, axis: int) -> 
 
 
 @helper
-def point_key(x: int, y: int, z: int) -> int:
-    """A lattice point's three coordinates side by side in one integer."""
-    return (x << LATTICE_BITS | y) << LATTICE_BITS | z
-
-
-@helper
-def corner_keys(points: np.ndarray, faces: np.ndarray, face: int) -> Corners:
-    x = coordinates(points, faces, face, 0)
-    y = coordinates(points, faces, face, 1)
-    z = coordinates(points, faces, face, 2)
-    return point_key(x[0], y[0], z[0]), point_key(x[1], y[1], z[1]), point_key(x[2], y[2], z[2])
+def corner_keys(keys: np.ndarray, faces: np.ndarray, face: int) -> Corners:
+    return keys[np.uint32(faces[face, 0])], keys[np.uint32(faces[face, 1])], keys[np.uint32(faces[face, 2])]
 
 
 @helper
@@ -91,16 +81,17 @@ def rasterize(
     points: np.ndarray,
     faces: np.ndarray,
     face: int,
-    size: int,
     shift: int,
     z_first: int,
     z_last: int,
     bits: np.ndarray,
     base: int,
+    y_stride: int,
+    z_stride: int,
     lane: int,
     lanes: int,
 ) -> None:
-    """Set the cells of one triangle within a range of z, cell (0, 0, 0) being bit `base`.
+    """Set the cells of one triangle within a range of z, cell (0, 0, 0) being bit `base`. Strides are in bits.
 
     `lanes` callers share a triangle by taking every lanes-th row.
     """
@@ -110,11 +101,11 @@ def rasterize(
         return
     x, y = coordinates(points, faces, face, 0), coordinates(points, faces, face, 1)
     (x0, x1), (y0, y1) = cell_range(x, shift), cell_range(y, shift)
-    y_stride = WORD * words_for(size)
-    z_stride = y_stride * size
-    if y0 == y1 and z0 == z1:
-        row = base + y0 * y_stride + z0 * z_stride
-        set_span(bits, row + x0, row + x1)
+    if int(x0 != x1) + int(y0 != y1) + int(z0 != z1) < 2:  # within one line of cells, it touches them all
+        for k in range(max(z0, z_first), min(z1, z_last) + 1):
+            for j in range(y0, y1 + 1):
+                row = base + j * y_stride + k * z_stride
+                set_span(bits, row + x0, row + x1)
         return
 
     # Walk rows u and columns v, with w the axis that the triangle faces most.
@@ -123,7 +114,7 @@ def rasterize(
         u, v, w, u_stride, v_stride, w_stride = y, x, z, y_stride, 1, z_stride
         u_first, u_last, w_first, w_last = y0, y1, z_first, z_last
     else:
-        u_first, u_last, w_first, w_last = max(z0, z_first), min(z1, z_last), 0, size
+        u_first, u_last, w_first, w_last = max(z0, z_first), min(z1, z_last), 0, max(x1, y1)
         if y0 == y1 or (x0 != x1 and ny >= nx):
             u, v, w, u_stride, v_stride, w_stride = z, x, y, z_stride, 1, y_stride
         else:
@@ -166,9 +157,10 @@ def rasterize(
 
 @kernel
 def rasterize_slab(
-    points: np.ndarray, faces: np.ndarray, size: int, shift: int, z: int, depth: int, bits: np.ndarray
+    points: np.ndarray, faces: np.ndarray, shift: int, x: int, y: int, z: int, bits: np.ndarray, rows: int, words: int
 ) -> None:
-    """Set the cells of every triangle in layers z to z + depth - 1, which `bits` holds."""
-    base = -z * size * WORD * words_for(size)
+    """Set the cells of every triangle in the layers that `bits` holds, which begin at cell (x, y, z)."""
+    y_stride, z_stride, z_last = WORD * words, WORD * words * rows, z + len(bits) // (rows * words) - 1
+    base = -x - y * y_stride - z * z_stride
     for face in range(len(faces)):
-        rasterize(points, faces, face, size, shift, z, z + depth - 1, bits, base, np.int64(0), np.int64(1))
+        rasterize(points, faces, face, shift, z, z_last, bits, base, y_stride, z_stride, np.int64(0), np.int64(1))

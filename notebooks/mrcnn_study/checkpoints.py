@@ -11,8 +11,9 @@ from torch import Tensor
 from mrcnn.feed import FreshGrids
 from mrcnn.invariance import Trial
 from mrcnn.recipe import Recipe
+from mrcnn.storage import write_bytes
 from mrcnn.training import Trainer
-from mrcnn.weights import read_tensors, write_tensors
+from mrcnn.weights import encode_tensors, read_tensors
 
 
 def save_checkpoint(path: Path, trainer: Trainer, notes: dict[str, Any]) -> None:
@@ -22,7 +23,7 @@ def save_checkpoint(path: Path, trainer: Trainer, notes: dict[str, Any]) -> None
     header: dict[str, Any] = {"history": trainer.history, "notes": notes, "recipe": asdict(trainer.recipe)}
     if isinstance(trainer.feed, FreshGrids):
         header["trial"] = asdict(trainer.feed.trial)
-    write_tensors(path, "checkpoint", header, tensors)
+    write_bytes(path, encode_tensors("checkpoint", header, tensors))
 
 
 def load_checkpoint(path: Path, trainer: Trainer) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.errors import InputError
 from mrcnn.plots.style import Picture, styled
 from mrcnn.storage import atomic, to_csv, write_text
-from mrcnn.voxels.build import GridSettings
 from mrcnn.voxels.grid import representation
+from mrcnn.voxels.settings import GridSettings
 from mrcnn_study.examples import example_indices
 from mrcnn_study.modelnet import count_shapes
 from mrcnn_study.records import COLUMNS, Record, to_table

@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass
 
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.recipe import Recipe
-from mrcnn.voxels.build import GridSettings
+from mrcnn.voxels.settings import GridSettings
 from mrcnn_study.records import Record
 
 TRAINING_VERSION = 1  # raise it when the numerics change, so that finished runs are not reused
 
 
 def grid(coarse: int, fine: int, solid: bool = True, points: int = 0) -> GridSettings:
-    return GridSettings(coarse, fine, solid, "auto", points)
+    return GridSettings(coarse, fine, solid, "auto", points, fill="sealed")
 
 
 DENSE_8, MRCNN_8, DENSE_32, MRCNN_32 = REPRESENTATIONS = (grid(8, 1), grid(8, 4), grid(32, 1), grid(32, 4))
@@ -40,8 +40,10 @@ class Run:
     def key(self, fingerprint: str) -> str:
         """A hash of everything that decides the result, on the data set with this fingerprint."""
         settings = asdict(self)
-        if self.recipe.augment == "embedding":  # the committed runs' keys do not name this setting
+        if self.recipe.augment == "embedding":  # the committed runs' keys name neither this setting nor the next
             del settings["recipe"]["augment"]
+        if self.grid.fill == "sealed":
+            del settings["grid"]["fill"]
         identity = json.dumps([settings, fingerprint, TRAINING_VERSION], sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()[:16]
 

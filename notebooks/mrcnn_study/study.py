@@ -12,7 +12,7 @@ from mrcnn.recipe import ARCHITECTURES, RECIPES, Recipe
 from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.parts import write_parts
 from mrcnn.storage import reading
-from mrcnn.voxels.build import GridSettings
+from mrcnn.voxels.settings import GridSettings
 from mrcnn_study import modelnet
 from mrcnn_study.parameters import resolve
 from mrcnn_study.showpieces import QUICK_CLASSES

@@ -17,7 +17,7 @@ from mrcnn.device import choose_device
 from mrcnn.errors import InputError, require_integer
 from mrcnn.recipe import Recipe
 from mrcnn.training import Trainer
-from mrcnn.voxels.build import GridSettings
+from mrcnn.voxels.settings import GridSettings
 from mrcnn_study.execute import execute
 from mrcnn_study.measuring import spread
 from mrcnn_study.records import Record, finished_record, to_table

@@ -1,0 +1,210 @@
+"""What `solid=True` fills: the solid that a flawed mesh was meant to be."""
+
+import numpy as np
+import pytest
+import trimesh
+from oracles import box, sealed, soup, winding_numbers
+from scipy.spatial.transform import Rotation
+
+import mrcnn
+from mrcnn.voxels.fill import FILLS
+
+
+def dense(triangles, coarse=8, fine=4, **settings):
+    return mrcnn.voxelize(soup(triangles), coarse, fine, **settings).to_dense()
+
+
+def tilted(triangles, seed):
+    return triangles @ Rotation.random(random_state=seed).as_matrix() if seed else triangles
+
+
+def flipped(triangles, which):
+    triangles = triangles.copy()
+    triangles[which] = triangles[which, ::-1]
+    return triangles
+
+
+def with_t_junction(triangles, face):
+    """One face is halved, and its neighbour across the halved edge is not."""
+    a, b, c = triangles[face]
+    middle = 0.37 * a + 0.63 * b
+    return np.concatenate([np.delete(triangles, face, 0), [[a, middle, c], [middle, b, c]]])
+
+
+def two_sided(triangles):
+    return np.concatenate([triangles, triangles[:, ::-1]])
+
+
+OUTER, CAVITY = box(0, 10), box(3, 7, flipped=True)
+MIXED = np.concatenate([OUTER[::2], OUTER[1::2, ::-1]])
+NEEDLE = np.array([[[0, 0, 0], [1, 1, 1], [2, 2, 2]]])
+PLATES = [
+    box(np.eye(3)[axis] * side * 9 + 0.01 * axis, 10 - np.eye(3)[axis] * (1 - side) * 9 - 0.01 * axis)
+    for axis in range(3)
+    for side in (0, 1)
+]
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [OUTER, CAVITY],
+        [OUTER[:, ::-1], CAVITY[:, ::-1]],
+        [OUTER, CAVITY, NEEDLE],
+        [OUTER, CAVITY, box([10, 0, 0], [11, 10, 10])],
+        [OUTER, CAVITY, box(-1, 1, flipped=True)],
+        [OUTER, CAVITY, box([10, 0, 0], [11, 10, 10]), box([-1, 0, 0], [0, 10, 10])],
+        PLATES,
+    ],
+    ids=["hollow", "all flipped", "stray needle", "touching body", "flipped neighbour", "clamped", "six plates"],
+)
+@pytest.mark.parametrize("fill", FILLS)
+def test_closed_meshes_keep_their_voids(bodies, fill):
+    cells = dense(np.concatenate(bodies), fill=fill)
+    assert not cells[15, 16, 16] and cells[15, 16, 29 if bodies is PLATES else 26]
+
+
+BALL = np.array(trimesh.creation.icosphere(3).triangles)
+
+
+@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [OUTER[:, ::-1]],
+        [MIXED],
+        [two_sided(OUTER)],
+        [two_sided(OUTER), two_sided(CAVITY)],
+        [two_sided(OUTER), box(11, 14)],
+        [OUTER, OUTER * [-1, 1, 1] + [10, 0, 0]],  # the other side, with other diagonals
+        [OUTER, CAVITY[:, ::-1]],
+        [OUTER, box(5, 15)],
+        [OUTER, box(5, 15, flipped=True)],
+        [OUTER, box([3, 3, 3], [7, 7, 12], flipped=True)],
+        [BALL * 5, BALL[:, ::-1] * 3 + 1.5],
+        [OUTER, OUTER, box(11, 14)],
+    ],
+)
+def test_two_sided_inverted_and_overlapping_bodies_are_filled(bodies, fill):
+    triangles = np.concatenate(bodies)
+    assert np.array_equal(dense(triangles, fill=fill), sealed(dense(triangles, solid=False)))
+
+
+@pytest.mark.parametrize("bodies", [[OUTER[1:]], [MIXED, CAVITY], [OUTER, BALL[1:, ::-1] * 2 + 5], [OUTER, CAVITY] * 2])
+def test_the_studys_rule_fills_just_what_a_flawed_mesh_seals(bodies):
+    triangles = np.concatenate(bodies)
+    assert np.array_equal(dense(triangles, fill="sealed"), sealed(dense(triangles, solid=False)))
+
+
+def test_random_triangles_fill_like_a_flood_from_outside():
+    filled = 0
+    for seed in range(30):
+        triangles = np.random.default_rng(seed).random((25, 3, 3))
+        surface, solid = dense(triangles, 12, 4, solid=False), mrcnn.voxelize(soup(triangles), 12, 4, fill="sealed")
+        assert np.array_equal(solid.to_dense(), sealed(surface))
+        assert solid.inner_cells == (solid.to_dense() & ~surface).sum()
+        filled += solid.inner_cells
+    assert filled > 100
+
+
+HOLLOW = {"box": np.concatenate([OUTER, CAVITY]), "ball": np.concatenate([BALL[:, ::-1] * 0.6 + 0.1, BALL])}
+FLAWS = {
+    "flipped face": flipped,
+    "T-junction": with_t_junction,
+    "missing face": lambda triangles, face: np.delete(triangles, face, 0),
+    "repeated face": lambda triangles, face: np.concatenate([triangles, triangles[[face]]]),
+    "stored twice": lambda triangles, face: np.concatenate([triangles, np.roll(triangles, face, axis=1)]),
+    "all wound backwards, and one not": lambda triangles, face: flipped(triangles[:, ::-1], face),
+}
+
+
+@pytest.mark.parametrize("flaw", FLAWS)
+@pytest.mark.parametrize("body", HOLLOW)
+def test_one_flaw_anywhere_changes_neither_the_solid_nor_its_void(body, flaw):
+    for face in range(0, len(HOLLOW[body]), len(HOLLOW[body]) // 24):
+        triangles = tilted(HOLLOW[body], face % 3)
+        expected = dense(triangles)
+        assert not expected[16, 16, 16] and (expected & ~dense(triangles, solid=False)).any()
+        assert (dense(FLAWS[flaw](triangles, face)) != expected).sum() <= 1, face  # a new vertex is rounded
+
+
+CYLINDER = np.array(trimesh.creation.cylinder(1, 4, sections=12).triangles)
+TORUS = np.array(trimesh.creation.torus(1, 0.45, 24, 12).triangles)
+
+
+@pytest.mark.parametrize(
+    "stored", [lambda t: t, two_sided, lambda t: np.concatenate([t, t]), lambda t: flipped(t, slice(0, None, 3))]
+)
+@pytest.mark.parametrize(
+    "triangles", [OUTER, box(0, [10, 2, 3]), CYLINDER, TORUS], ids=["cube", "bar", "cylinder", "torus"]
+)
+def test_a_missing_triangle_leaves_the_whole_solid(triangles, stored):
+    for face in range(0, len(triangles), len(triangles) // 12):
+        assert np.array_equal(dense(stored(np.delete(triangles, face, 0))), dense(triangles)), face
+
+
+def test_holes_that_touch_or_run_the_whole_length_are_closed():
+    touching = next(i for i in range(12) if len(np.unique(np.concatenate(OUTER[[0, i]]), axis=0)) == 5)
+    assert dense(np.delete(OUTER, [0, touching], 0)).all()
+    on_one_side = np.all(np.abs(np.arctan2(CYLINDER[..., 1], CYLINDER[..., 0]) - 0.26) < 0.3, axis=1)
+    on_one_side &= np.ptp(CYLINDER[..., 2], axis=1) > 0
+    assert on_one_side.sum() == 2 and np.array_equal(dense(CYLINDER[~on_one_side]), dense(CYLINDER))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_scan_with_holes_fills_as_its_winding_numbers_say(seed):
+    rng = np.random.default_rng(seed)
+    triangles = [BALL * (1 + 0.25 * np.sin(4 * BALL[..., [1, 2, 0]])), TORUS][seed % 2]
+    for centre in triangles[rng.integers(len(triangles), size=3), 0]:
+        triangles = triangles[np.linalg.norm(triangles.mean(1) - centre, axis=1) > 0.33]
+    voxels, surface = mrcnn.voxelize(soup(triangles), 6, 4), dense(triangles, 6, 4, solid=False)
+    centres = voxels.origin + (np.indices(surface.shape).reshape(3, -1).T + 0.5) * voxels.pitch
+    numbers = winding_numbers(triangles, centres).reshape(surface.shape)
+    cells = voxels.to_dense()
+    assert cells[numbers > 0.65].all() and not cells[(numbers < 0.1) & ~surface].any()
+    assert dense(triangles, 6, 4, fill="sealed").sum() < 0.8 * cells.sum()
+
+
+def without_top(triangles):
+    return triangles[triangles[..., 2].min(1) < triangles[..., 2].max()]
+
+
+FINE_BOX = np.array(soup(OUTER).subdivide().subdivide().triangles)
+SHEET = FINE_BOX[FINE_BOX[..., 2].max(1) == 0]
+OPEN = {
+    "sheet": SHEET,
+    "sheet with a hole": SHEET[np.linalg.norm(SHEET.mean(1) - [5, 5, 0], axis=1) > 2],
+    "one triangle": OUTER[:1],
+    "bowl": BALL[BALL[..., 2].mean(1) < 0],
+    "deep bowl": BALL[BALL[..., 2].mean(1) < 0.4],
+    "bowl with a drain": BALL[np.abs(BALL[..., 2].mean(1) + 0.47) < 0.47],
+    "no lid": without_top(OUTER),
+    "tray": without_top(box(0, [10, 8, 2])),
+    "tall, no lid": without_top(box(0, [2, 3, 10])),
+    "cup": without_top(CYLINDER),
+    "tube": -without_top(-without_top(CYLINDER)),
+}
+
+
+@pytest.mark.parametrize("name", OPEN)
+@pytest.mark.parametrize("stored", [lambda t: t, two_sided])
+def test_what_is_meant_to_be_open_stays_thin(name, stored):
+    for seed in range(3):
+        triangles = stored(tilted(OPEN[name], seed))
+        assert np.array_equal(dense(triangles), sealed(dense(triangles, solid=False)))
+        assert mrcnn.voxelize(soup(triangles), 8, 4).inner_cells < 5
+
+
+def test_each_body_is_judged_by_itself():
+    bowl = OPEN["bowl"] * 5 + [17, 5, 5]
+    whole, flawed = np.concatenate([OUTER, CAVITY, bowl]), np.concatenate([OUTER[1:], CAVITY, bowl])
+    cells = dense(flawed, 11, 4)
+    assert np.array_equal(cells, dense(whole, 11, 4))
+    assert cells[3, 22, 22] and not cells[10, 22, 22] and not cells[34, 22, 18]
+
+
+def test_faces_that_were_meshed_apart_keep_the_void():
+    """As from IGES: each face has its own vertices, and they do not quite meet."""
+    noise = np.random.default_rng(0).normal(0, 0.002, HOLLOW["box"].shape)
+    cells = dense(HOLLOW["box"] + noise)
+    assert not cells[16, 16, 16] and cells[4, 16, 16]
