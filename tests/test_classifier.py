@@ -170,7 +170,7 @@ def test_a_model_remembers_the_up_axis_and_the_fill_rule_of_its_data(parts_folde
 
 def test_a_model_never_uses_the_wrong_grid(model):
     for source in (mrcnn.voxelize(trimesh.creation.box(), 8, 2), np.random.default_rng(0).random((99, 3))):
-        with pytest.raises(mrcnn.InputError, match="trained on 8×4 solid"):
+        with pytest.raises(mrcnn.InputError, match="(not|trained on) 8×4 solid"):
             model.predict(source)
 
 
