@@ -7,8 +7,11 @@ from mrcnn.errors import InputError
 
 if TYPE_CHECKING:
     from mrcnn.batches import collate
-    from mrcnn.classifier import Classifier, load, pretrained, train
+    from mrcnn.classifier import Classifier
     from mrcnn.dataset.labelled import VoxelDataset
+    from mrcnn.faces.dataset import FaceDataset
+    from mrcnn.faces.model import FaceModel
+    from mrcnn.models import load, pretrained, train
     from mrcnn.networks import MRCNN
     from mrcnn.recipe import Architecture, Recipe
     from mrcnn.shapes.parts import write_parts
@@ -26,10 +29,13 @@ _HOMES = {
     "collate": "batches",
     "MRCNN": "networks",
     **dict.fromkeys(["Architecture", "Recipe"], "recipe"),
-    **dict.fromkeys(["Classifier", "load", "pretrained", "train"], "classifier"),
+    "Classifier": "classifier",
+    "FaceDataset": "faces.dataset",
+    "FaceModel": "faces.model",
+    **dict.fromkeys(["load", "pretrained", "train"], "models"),
 }
 __all__ = [
-    "MRCNN", "Architecture", "Classifier", "InputError", "Recipe", "VoxelDataset", "Voxels",
+    "MRCNN", "Architecture", "Classifier", "FaceDataset", "FaceModel", "InputError", "Recipe", "VoxelDataset", "Voxels",
     "collate", "load", "pretrained", "train", "voxelize", "write_parts",
 ]  # fmt: skip
 

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import json
 import sys
 import warnings
 from pathlib import Path
@@ -16,7 +15,6 @@ from mrcnn.errors import DivergedError, InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Coarse = Annotated[int, Option(help="Coarse cells a side.")]
 Fine = Annotated[int, Option(help="Fine cells a side of a boundary cell; 1 gives a dense grid.")]
 Solid = Annotated[bool, Option("--solid/--surface", help="Whether to fill the inside.")]
 Up = Annotated[Literal["auto", "x", "y", "z"], Option(help="The files' up axis; auto is y for GLB, else z.")]
@@ -26,6 +24,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that were 
 Box = tuple[float, float, float, float, float, float]
 Rotation = Literal["auto", "none", "upright", "quarter", "any"]
 Model = Annotated[Path | None, Option(help="A saved model; by default the ModelNet10 one.")]
+Format = Annotated[Literal["table", "csv", "json"], Option("--format", help="Of the output.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 _OUTPUT_HELP = (
     "A folder, or a file: .npz, .npy, .vti, .binvox, or a closed mesh such as .stl. "
@@ -98,11 +97,12 @@ def voxelize(
 
 @app.command()
 def train(
-    folder: Annotated[Path, Argument(help="A folder or zip with a subfolder for each class.")],
+    folder: Annotated[Path, Argument(help="A folder or zip with a subfolder for each class, or a .seg for each part.")],
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.safetensors"),
     epochs: Annotated[int | None, Option(help="By default 15 or more: the smaller the set, the more.")] = None,
     seed: Annotated[int, Option(help="Of the training; the split does not change with it.")] = 0,
-    coarse: Coarse = 32,
+    faces: Annotated[bool | None, Option(help="Name faces, not parts; by default, if every part has a .seg.")] = None,
+    coarse: Annotated[int | None, Option(help="Coarse cells a side; by default 32, or 16 for faces.")] = None,
     fine: Fine = 4,
     solid: Solid = True,
     recipe: Annotated[Literal["default", "paper"], Option(help="paper is the method as published.")] = "default",
@@ -116,14 +116,22 @@ def train(
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model file.")] = False,
 ) -> None:
-    """Train a classifier on your own parts."""
+    """Train a model that names your own parts, or their faces."""
+    from mrcnn.faces.labels import has_face_labels
     from mrcnn.outputs import write_dear_output
     from mrcnn.storage import require_writable
 
     if output.is_dir() or (output.exists() and not overwrite):
         raise InputError(f"{output} exists; name another file with --output, or pass --overwrite")
     require_writable(output, "name another file with --output")
-    data = mrcnn.VoxelDataset.from_folder(folder, coarse, fine, solid, up=up, skip_bad=skip_bad, cache=cache)
+    options: dict[str, Any] = {"fine": fine, "skip_bad": skip_bad, "cache": cache}
+    options |= {} if coarse is None else {"coarse": coarse}
+    if faces := has_face_labels(folder) if faces is None else faces:
+        if not solid or up != "auto":
+            raise InputError("a model of faces takes neither --surface nor --up")
+        data: Any = mrcnn.FaceDataset.from_folder(folder, **options)
+    else:
+        data = mrcnn.VoxelDataset.from_folder(folder, solid=solid, up=up, **options)
     print(data)
     settings: dict[str, Any] = {name: value for name, value in (("selection", selection), ("rotate", rotate)) if value}
     model = mrcnn.train(data, epochs, seed, recipe=recipe, device=device, **settings)
@@ -131,7 +139,8 @@ def train(
     used = model.recipe
     print(f"Trained for {used.epochs} epochs, with rotate={used.rotate}, mirror={used.mirror}, scale={used.scale}")
     if "test_accuracy" in model.about:
-        print(f"Test accuracy: {model.about['test_accuracy']:.1f} % of {model.about['n_test']} shapes")
+        share = f"{model.about['test_accuracy']:.{2 if faces else 1}f} % of{' the faces of' if faces else ''}"
+        print(f"Test accuracy: {share} {model.about['n_test']} shapes")
     print(f"Saved {saved}" + ("" if saved == output else f", since {output} was made in the meantime"))
 
 
@@ -139,21 +148,42 @@ def train(
 def predict(
     paths: Annotated[list[Path], Argument(help="Shape files, folders or zips.")],
     model: Model = None,
-    output_format: Annotated[Literal["table", "csv", "json"], Option("--format", help="Of the output.")] = "table",
+    output_format: Format = "table",
     up: ModelsUp = None,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Print the class of each shape."""
-    from mrcnn.storage import to_csv
+    """Print the class of each shape or, with a model of faces, of each face."""
+    from mrcnn.tables import as_printed
 
-    classifier = mrcnn.load(model) if model else mrcnn.pretrained()
-    table = classifier.predict(paths, up=up, skip_bad=skip_bad).round(4)
-    if output_format == "csv":
-        print(to_csv(table), end="")
-    elif output_format == "json":
-        print(json.dumps(table.to_dict("records"), indent=2))
-    else:
-        print(table.to_markdown(index=False, tablefmt="plain", disable_numparse=True))
+    loaded = mrcnn.load(model) if model else mrcnn.pretrained()
+    options = {"up": up} if isinstance(loaded, mrcnn.Classifier) else {}
+    print(as_printed(loaded.predict(paths, skip_bad=skip_bad, **options), output_format))
+
+
+@app.command()
+def features(
+    paths: Annotated[list[Path], Argument(help="STEP or mesh files, folders or zips.")],
+    model: Annotated[Path | None, Option(help="A saved model of faces; by default the pretrained one.")] = None,
+    output_format: Format = "table",
+    output: Annotated[Path | None, Option("--output", "-o", help="A .png or .html picture of one part.")] = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print the machining features of each part."""
+    from mrcnn.outputs import write_output
+    from mrcnn.shapes.read import is_one_shape
+    from mrcnn.tables import as_printed
+
+    is_one = len(paths) == 1 and is_one_shape(paths[0])
+    if output and not is_one:
+        raise InputError("--output draws one part; name a single file")
+    loaded = mrcnn.load(model) if model else mrcnn.pretrained("features")
+    if not isinstance(loaded, mrcnn.FaceModel):
+        raise InputError(f"{model} names whole parts; use it with mrcnn predict")
+    table = loaded.features(paths[0] if is_one else paths, skip_bad=skip_bad)
+    if output:
+        write_output(output, table.encode(output.suffix), paths[0], overwrite)
+    print(as_printed(table, output_format))
 
 
 @app.command()
@@ -170,6 +200,8 @@ def explain(
     from mrcnn.outputs import write_output
 
     classifier = mrcnn.load(model) if model else mrcnn.pretrained()
+    if not isinstance(classifier, mrcnn.Classifier):
+        raise InputError(f"{model} names faces; draw them with mrcnn features --output")
     explanation = classifier.explain(path, label, up=up, method=method)
     write_output(output, explanation.encode(output.suffix), path, overwrite)
     print(f"{explanation.title} -> {output}")

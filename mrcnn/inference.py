@@ -13,7 +13,7 @@ from mrcnn.device import mixed_precision
 from mrcnn.networks import MRCNN
 from mrcnn.recipe import Recipe
 from mrcnn.selection import Score, select
-from mrcnn.symmetries import IDENTITY, symmetries_of, turned
+from mrcnn.symmetries import IDENTITY, turned, voting_symmetries
 
 
 def on_device(data: VoxelDataset, recipe: Recipe, device: torch.device) -> Resident:
@@ -45,7 +45,7 @@ def _views(network: MRCNN, batch: Batch, recipe: Recipe, count: int) -> Iterator
     embedded = network.embed(batch)
     yield embedded
     if count > 1 and recipe.augment == "voxels":
-        for symmetry in np.random.default_rng(0).permutation(symmetries_of(recipe)[1:])[: count - 1]:
+        for symmetry in voting_symmetries(recipe, count):
             yield network.embed(_turned(batch, symmetry, network))
     elif count > 1:
         numbers = np.random.default_rng(0).random((count - 1, DRAWS_A_VIEW), np.float32)

@@ -57,49 +57,61 @@ def merge(grid: Tensor, cells: Tensor, eta: Tensor) -> Tensor:
     return flat.view(len(grid), side, side, side, -1).permute(0, 4, 1, 2, 3)
 
 
-class PoolingCNN(nn.Module):
-    """Stages of convolutions, and one linear layer on a summary of each: (B, C, c, c, c) -> (B, classes).
+class Encoder(nn.Module):
+    """Stages of convolutions, each on a smaller grid than the one before."""
+
+    def __init__(self, side: int, channels: int, architecture: Architecture) -> None:
+        super().__init__()
+        self.stem: nn.Module = nn.Identity()
+        if side > LARGEST_SIDE:  # only a dense grid is: a strided convolution takes the fine network's place
+            channels, side = architecture.channels, math.ceil(side / 2)
+            self.stem = nn.Sequential(Fold(), *convolution(8, channels, kernel=2))
+        widths = list(architecture.widths)
+        while side > LARGEST_SIDE:  # so that the last stage always sees the whole part
+            widths, side = [widths[0], *widths], math.ceil(side / 2)
+        self.channels = [channels, *widths]  # after the stem, and after each stage
+
+        self.stages = nn.ModuleList()
+        for number, width in enumerate(widths):
+            if number > 0:
+                layers = convolution(channels, width, kernel=3, stride=2)
+            elif side > LARGEST_SIDE // 2:  # most of the work is here, and this kernel does least
+                layers = convolution(channels, width, kernel=2, stride=2, padding=side % 2)
+            else:
+                layers = convolution(channels, width, kernel=3)
+            for _ in range(architecture.convolutions - 1):
+                layers += convolution(width, width, kernel=3)
+            self.stages.append(nn.Sequential(*layers))
+            channels = width
+
+    def levels(self, x: Tensor) -> list[Tensor]:
+        """(B, C, c, c, c) -> the grid after the stem, and after each stage."""
+        levels = [self.stem(x)]
+        for stage in self.stages:
+            levels.append(stage(levels[-1]))
+        return levels
+
+
+class PoolingCNN(Encoder):
+    """One linear layer on a summary of each stage: (B, C, c, c, c) -> (B, classes).
 
     The input has a summary too, so that one block's η can decide the class by itself.
     """
 
     def __init__(self, side: int, channels: int, classes: int, architecture: Architecture) -> None:
-        super().__init__()
-        self.stem: nn.Module = nn.Identity()
-        if side > LARGEST_SIDE:  # only a dense grid is: a strided convolution takes the fine network's place
-            channels, side = architecture.channels, math.ceil(side / 2)
-            self.stem = nn.Sequential(Fold(), *_convolution(8, channels, kernel=2))
-        widths = list(architecture.widths)
-        while side > LARGEST_SIDE:  # so that the last stage always sees the whole part
-            widths, side = [widths[0], *widths], math.ceil(side / 2)
-        features = 5 * channels + 2 * sum(widths)
-
-        self.stages = nn.ModuleList()
-        for number, width in enumerate(widths):
-            if number > 0:
-                layers = _convolution(channels, width, kernel=3, stride=2)
-            elif side > LARGEST_SIDE // 2:  # most of the work is here, and this kernel does least
-                layers = _convolution(channels, width, kernel=2, stride=2, padding=side % 2)
-            else:
-                layers = _convolution(channels, width, kernel=3)
-            for _ in range(architecture.convolutions - 1):
-                layers += _convolution(width, width, kernel=3)
-            self.stages.append(nn.Sequential(*layers))
-            channels = width
+        super().__init__(side, channels, architecture)
+        features = 5 * self.channels[0] + 2 * sum(self.channels[1:])
         # Normalizing lets a rare feature, whose mean hardly moves, count as much as a large one.
         self.head = nn.Sequential(nn.BatchNorm1d(features), nn.Linear(features, classes))
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.stem(x)
-        summaries = _summarize(x, with_places=True)
-        for stage in self.stages:
-            x = stage(x)
-            summaries += _summarize(x)
+        embedded, *stages = self.levels(x)
+        summaries = _summarize(embedded, with_places=True) + [each for x in stages for each in _summarize(x)]
         return self.head(torch.cat(summaries, 1))
 
 
-def _convolution(before: int, after: int, kernel: int, stride: int = 1, padding: int = 0) -> list[nn.Module]:
+def convolution(before: int, after: int, kernel: int, stride: int = 1, padding: int = 0) -> list[nn.Module]:
     layer = nn.Conv3d(before, after, kernel, stride, padding or (kernel - 1) // 2, bias=False)
     return [layer, nn.BatchNorm3d(after), nn.ReLU(inplace=True)]
 

@@ -10,14 +10,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 
 from mrcnn.errors import InputError, WriteError
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 StrPath = str | os.PathLike[str]
 FORMAT_VERSIONS = {"model": 3, "voxel grid": 2, "voxel store": 2, "voxel data set": 2}  # and 1 for everything else
@@ -113,9 +110,3 @@ def load_arrays(source: StrPath | IO[bytes], content: str) -> dict[str, Any]:
     with np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:  # type: ignore[arg-type]
         fields = parse_header(content, archive["header"].tobytes().decode())
         return fields | {name: archive[name] for name in archive.files if name != "header"}
-
-
-def to_csv(table: "DataFrame") -> str:
-    """CSV in which text that a spreadsheet would run as a formula is marked as text."""
-    formula = r"^(?=[=@\t\r]|[+-](?![\d.]+$))"
-    return table.replace(formula, "'", regex=True).to_csv(index=False, lineterminator="\n")

@@ -29,6 +29,11 @@ def symmetries_of(recipe: Recipe) -> np.ndarray:
     return np.array(group)
 
 
+def voting_symmetries(recipe: Recipe, views: int) -> np.ndarray:
+    """Those that make up so many views with the identity, the same every time."""
+    return np.random.default_rng(0).permutation(symmetries_of(recipe)[1:])[: views - 1] if views > 1 else np.empty(0)
+
+
 def turned(batch: Batch, symmetry: Tensor, fine: int) -> Batch:
     """The batch that voxelizing the mirrored or turned shapes would give. Narrowness stays as it is."""
     side = batch.grid.shape[-1]

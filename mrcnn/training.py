@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,10 +36,10 @@ class Trainer:
         recipe = _fit_to(data, recipe, coarse_network)
         self.data, self.device = data, device
         self.schedule = Schedule.of(recipe, len(data), seed)
-        self.feed = (
-            FreshGrids(data, recipe, device, seed) if recipe.augment == "voxels" else StoredGrids(data, recipe, device)
-        )
-        self.network = _make_network(data, recipe, self.schedule, coarse_network).to(device)
+        self.feed = self._make_feed(recipe)
+        with seeded(self.schedule.seed):
+            self.network = self._make_network(recipe, coarse_network).to(device)
+        _fit_momentum(self.network, self.schedule)
         self.learning_rate = torch.zeros((), device=device)  # a tensor, so that a CUDA graph sees it change
         self.optimizer = make_optimizer(self.network, recipe, self.learning_rate)
         self.log_prior = _log_prior(data, recipe).to(device)
@@ -46,6 +47,7 @@ class Trainer:
         self.step: Callable[[Tensor], Tensor] = self._step
         self.history: list[dict[str, float]] = []
         self.has_custom_network = coarse_network is not None
+        self.can_record = device.type == "cuda" and not self.has_custom_network  # a user's module may not allow it
         self.hits = torch.zeros(len(data), dtype=torch.bool, device=device)  # of each shape's latest view
 
     @property
@@ -70,13 +72,24 @@ class Trainer:
         batch, labels = self.feed.resident.batch(shapes), self.feed.resident.labels[shapes]
         with mixed_precision(self.device):
             logits = self.network.coarse(self.feed.view(batch, self.network))  # line 4
+        self.hits[shapes] = logits.argmax(1) == labels
+        return self._learn(logits, labels)
+
+    def _learn(self, logits: Tensor, labels: Tensor) -> Tensor:
         smoothing = self.recipe.label_smoothing
         losses = F.cross_entropy(logits + self.log_prior, labels, reduction="none", label_smoothing=smoothing)  # line 5
         losses.mean().backward()  # line 6
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.hits[shapes] = logits.argmax(1) == labels
         return losses.detach()
+
+    def _make_feed(self, recipe: Recipe) -> Any:
+        if recipe.augment == "voxels":
+            return FreshGrids(self.data, recipe, self.device, self.schedule.seed)
+        return StoredGrids(self.data, recipe, self.device)
+
+    def _make_network(self, recipe: Recipe, coarse_network: nn.Module | None) -> MRCNN:
+        return MRCNN(self.data.coarse, self.data.fine, len(self.data.classes), recipe.architecture, coarse_network)
 
     @contextmanager
     def _epoch(self, epoch: int) -> Iterator[Tensor]:
@@ -85,8 +98,7 @@ class Trainer:
         losses = torch.zeros(self.schedule.batch_size, device=self.device)
         with seeded(self.schedule.seed_of(epoch), self.device):
             has_new_grids = self.feed.refresh(epoch)
-            can_record = self.device.type == "cuda" and not self.has_custom_network  # a user's module may not allow it
-            if can_record and (has_new_grids or not isinstance(self.step, CudaGraph)):
+            if self.can_record and (has_new_grids or not isinstance(self.step, CudaGraph)):
                 self._use_cuda_graphs()
             yield losses
             loss = losses.mean().item() / self.schedule.steps_an_epoch
@@ -115,15 +127,12 @@ def _fit_to(data: VoxelDataset, recipe: Recipe, coarse_network: nn.Module | None
     return recipe.sized_for(len(data))
 
 
-def _make_network(data: VoxelDataset, recipe: Recipe, schedule: Schedule, coarse_network: nn.Module | None) -> MRCNN:
-    with seeded(schedule.seed):
-        network = MRCNN(data.coarse, data.fine, len(data.classes), recipe.architecture, coarse_network)
+def _fit_momentum(network: nn.Module, schedule: Schedule) -> None:
     # With torch's momentum of 0.1, a run of under 100 steps would end on its initial batch statistics.
     steps = schedule.epochs * schedule.steps_an_epoch
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm3d) and steps < 100:
             layer.momentum = min(10 / steps, 1)
-    return network
 
 
 def _log_prior(data: VoxelDataset, recipe: Recipe) -> Tensor:

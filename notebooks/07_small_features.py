@@ -46,7 +46,7 @@ from scipy import ndimage
 
 import mrcnn
 from mrcnn.bits import pack
-from mrcnn.device import choose_device, describe_device
+from mrcnn.device import choose_device
 from mrcnn.errors import require_choice
 from mrcnn.plots.render import fine_layer, render, show
 from mrcnn.plots.style import BLUE, GREY, ORANGE, SKY, VERMILION, Picture, styled
@@ -57,7 +57,7 @@ from mrcnn.voxels.grid import representation
 from mrcnn.voxels.narrowness import KINDS, LEVEL_BITS, narrowness
 from mrcnn_study.measuring import spread, training_peak
 from mrcnn_study.parameters import check_parameters, resolve
-from mrcnn_study.provenance import current_commit
+from mrcnn_study.ledger import Ledger
 from mrcnn_study.results import Results
 from mrcnn_study.study import Study, split
 
@@ -66,6 +66,7 @@ check_parameters(globals())
 for task in split(tasks):
     require_choice("a task", task, ("sizes", "families", "featurenet", "furniture", "speed"))
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
+ledger = Ledger(study, "small_features", processor, resume)
 chosen = () if study.is_quick else split(tasks)
 
 # %% [markdown]
@@ -257,41 +258,14 @@ model.explain(folder / "blind_hole" / "test" / "30.off")
 
 
 # %%
-def table(name, results=study.results):
-    path = results / "small_features" / f"{name}.csv"
-    return pd.read_csv(path, dtype={"commit": str}) if path.exists() else pd.DataFrame()
-
-
-def rows_like(rows, key):
-    return rows[(rows[list(key)] == pd.Series(key)).all(axis=1)] if len(rows) else rows
-
-
-def is_wanted(name, **key):
-    return not (resume and len(rows_like(table(name), key)))
-
-
-def keep(name, key, **values):
-    """Save one row at once, in place of an earlier one with the same key."""
-    made_on = {"device": describe_device(processor), "threads": torch.get_num_threads(), "commit": current_commit()}
-    others = table(name).drop(rows_like(table(name), key).index)
-    rows = pd.concat([others, pd.DataFrame([key | values | made_on])], ignore_index=True)
-    Results(study).write_table(f"small_features/{name}", rows.round(2))
-
-
 def train_and_keep(name, key, data, **settings):
     started = time.perf_counter()
     model = mrcnn.train(data, seed=key["seed"], device=device, progress=False, **settings)
     scores = {"accuracy": model.about["test_accuracy"], "seconds": time.perf_counter() - started}
     sizes = {"n_train": model.about["n_train"], "n_test": model.about["n_test"], "epochs": model.recipe.epochs}
     augmentation = {setting: str(getattr(model.recipe, setting)) for setting in ("mirror", "rotate", "scale")}
-    keep(name, key, **scores, **sizes, **augmentation, data=data.fingerprint)
+    ledger.keep(name, key, **scores, **sizes, **augmentation, data=data.fingerprint)
     return model
-
-
-def shown(name, *columns):
-    """This run's rows or, in the quick profile, the committed ones."""
-    rows = table(name, Study("paper").results if study.is_quick else study.results)
-    return rows[list(columns)] if columns and len(rows) else rows
 
 
 # %% [markdown]
@@ -315,12 +289,12 @@ if "sizes" in chosen:
     for seed in range(seeds):
         for size, folder in folders.items():
             for method, how in METHODS.items():
-                if is_wanted("sizes", **(key := {"method": method, "size": size, "seed": seed})):
+                if ledger.is_wanted("sizes", **(key := {"method": method, "size": size, "seed": seed})):
                     train_and_keep("sizes", key, voxelized(folder, *how["grid"]), recipe=how["recipe"], epochs=40)
     for method, how in METHODS.items():
         sample = voxelized(folders[3], *how["grid"]).split("train").subset(spread(180, 32))
         peak, _ = training_peak(sample, RECIPES[how["recipe"]].with_settings(batch_size=16), processor)
-        keep("memory", {"method": method}, peak_mib=peak / 2**20, batch_size=16)
+        ledger.keep("memory", {"method": method}, peak_mib=peak / 2**20, batch_size=16)
 
 
 # %%
@@ -350,9 +324,11 @@ def figure_of_sizes(sizes, memory):
     return figure
 
 
-if len(shown("sizes")) and len(shown("memory")):
-    display(Results(study).write_figure("small_features", figure_of_sizes(shown("sizes"), shown("memory"))))
-    display(shown("sizes").pivot_table("accuracy", "method", "size", sort=False).round(1))
+if len(ledger.shown("sizes")) and len(ledger.shown("memory")):
+    display(
+        Results(study).write_figure("small_features", figure_of_sizes(ledger.shown("sizes"), ledger.shown("memory")))
+    )
+    display(ledger.shown("sizes").pivot_table("accuracy", "method", "size", sort=False).round(1))
 
 # %% [markdown]
 # **What it shows.** The default recipe learns every hole that its grid can hold, for the memory of dense 32³;
@@ -366,9 +342,9 @@ if len(shown("sizes")) and len(shown("memory")):
 
 # %%
 for title, job in JOBS.items() if "families" in chosen else ():
-    if is_wanted("families", **(key := {"job": title, "seed": 0})):
+    if ledger.is_wanted("families", **(key := {"job": title, "seed": 0})):
         train_and_keep("families", key, voxelized(write_folder(title, **job)))
-shown("families", "job", "accuracy", "n_test", "seconds", "threads", "mirror", "rotate", "scale")
+ledger.shown("families", "job", "accuracy", "n_test", "seconds", "threads", "mirror", "rotate", "scale")
 
 # %% [markdown]
 # **What it shows.** Round and unseen families are learnt as well as blocks. The trial never turns the pocketed
@@ -420,12 +396,12 @@ def judge_explanations(name, key, model, data, undo):
             undone.append(undo(voxels, best_first))
             points.append(100 * is_on_feature(voxels, best_first[0]) if undo is filled_in else np.nan)
         before, after = model.score(test), model.score(mrcnn.VoxelDataset.from_voxels(undone, labels))
-        keep(name, key | {"map": method}, pointing=np.mean(points), before=before, after=after, n_test=len(test))
+        ledger.keep(name, key | {"map": method}, pointing=np.mean(points), before=before, after=after, n_test=len(test))
 
 
 def train_and_explain(name, title, grid, folder, undo, per_class=None):
     for seed in range(real_seeds):
-        if is_wanted(name, **(key := {"job": title, "grid": representation(*grid), "seed": seed})):
+        if ledger.is_wanted(name, **(key := {"job": title, "grid": representation(*grid), "seed": seed})):
             data = voxelized(folder, *grid)
             if per_class:  # at random: a FeatureNet file's number tells which way its part lies
                 order = np.random.default_rng(0).permutation(np.flatnonzero(~data.is_test))
@@ -447,11 +423,11 @@ if "furniture" in chosen:
 
 # %%
 columns = ("job", "grid", "seed", "accuracy", "n_train", "n_test", "epochs", "mirror", "rotate", "scale")
-pd.concat([shown(name, *columns) for name in ("featurenet", "furniture")], ignore_index=True)
+pd.concat([ledger.shown(name, *columns) for name in ("featurenet", "furniture")], ignore_index=True)
 
 # %%
 columns = ("job", "seed", "map", "pointing", "before", "after")
-pd.concat([shown(f"{name}_explanations", *columns) for name in ("featurenet", "furniture")], ignore_index=True)
+pd.concat([ledger.shown(f"{name}_explanations", *columns) for name in ("featurenet", "furniture")], ignore_index=True)
 
 # %% [markdown]
 # **What it shows.** Where features are large, the default lies between the published method and the recipes that
@@ -471,8 +447,8 @@ if "speed" in chosen:
         history = mrcnn.train(sample, 6 + skipped, recipe=recipe, device=device, progress=False).history[skipped:]
         rate = 6 * len(sample) / sum(row["seconds"] for row in history)
         key = {"recipe": recipe, "processor": processor.type}
-        keep("speed", key, shapes_a_second=rate, n_train=len(sample), data=sample.fingerprint)
-shown("speed", "recipe", "shapes_a_second", "device", "threads")
+        ledger.keep("speed", key, shapes_a_second=rate, n_train=len(sample), data=sample.fingerprint)
+ledger.shown("speed", "recipe", "shapes_a_second", "device", "threads")
 
 # %% [markdown]
 # **What it shows.** The default recipe refines every cell and voxelizes afresh, and is still the faster by far:

@@ -14,6 +14,10 @@ CORNERS = np.array([[0, 0, 0], [20, 0, 0], [0, 11.3, 0], [0, 0, 14.7]])
 
 
 def step_tetrahedron(corners):
+    return step_polyhedron(corners, ((0, 2, 1), (0, 1, 3), (1, 2, 3), (0, 3, 2)))
+
+
+def step_polyhedron(corners, polygons):
     """A faceted B-rep in millimetres."""
     entities = []
 
@@ -25,11 +29,11 @@ def step_tetrahedron(corners):
         return "(" + ",".join(f"{value:.6f}" for value in values) + ")"
 
     points, faces = [add(f"CARTESIAN_POINT('',{triple(corner)})") for corner in corners], []
-    for a, b, c in ((0, 2, 1), (0, 1, 3), (1, 2, 3), (0, 3, 2)):
-        along = corners[b] - corners[a]
-        axes = [add(f"DIRECTION('',{triple(v)})") for v in (np.cross(along, corners[c] - corners[a]), along)]
+    for a, b, *others in polygons:
+        along, ring = corners[b] - corners[a], corners[[a, b, *others]]
+        axes = [add(f"DIRECTION('',{triple(v)})") for v in (np.cross(ring, np.roll(ring, -1, 0)).sum(0), along)]
         frame = add(f"AXIS2_PLACEMENT_3D('',{points[a]},{axes[0]},{axes[1]})")
-        loop = add(f"POLY_LOOP('',({points[a]},{points[b]},{points[c]}))")
+        loop = add(f"POLY_LOOP('',({','.join(points[i] for i in (a, b, *others))}))")
         bound, plane = add(f"FACE_OUTER_BOUND('',{loop},.T.)"), add(f"PLANE('',{frame})")
         faces.append(add(f"FACE_SURFACE('',({bound}),{plane},.T.)"))
     shell = add(f"CLOSED_SHELL('',({','.join(faces)}))")

@@ -1,4 +1,5 @@
 import functools
+import hashlib
 import http.server
 import shutil
 import threading
@@ -12,7 +13,7 @@ import pytest
 from cells import run_cells
 
 import mrcnn
-from mrcnn_study import modelnet
+from mrcnn_study import downloads, modelnet
 from mrcnn_study.intervals import Estimate, accuracy_draws
 from mrcnn_study.records import Record, best_architectures
 from mrcnn_study.results import Results
@@ -36,8 +37,8 @@ def server(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
         threading.Thread(target=running.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        for name in modelnet.URLS:
-            monkeypatch.setitem(modelnet.URLS, name, f"http://127.0.0.1:{running.server_port}/{name}.zip")
+        for name, (_, checksum) in downloads.ZIPS.items():
+            monkeypatch.setitem(downloads.ZIPS, name, (f"http://127.0.0.1:{running.server_port}/{name}.zip", checksum))
         yield folder
         running.shutdown()
 
@@ -52,6 +53,10 @@ def small_modelnet40(folder):
 
 def test_modelnet40_is_downloaded_once_and_counted(server, tmp_path):
     shutil.make_archive(server / "modelnet40", "zip", small_modelnet40(tmp_path / "files"))
+    with pytest.raises(mrcnn.InputError, match="published checksum"):
+        downloads.download("modelnet40")
+    checksum = hashlib.sha256((server / "modelnet40.zip").read_bytes()).hexdigest()
+    downloads.ZIPS["modelnet40"] = (downloads.ZIPS["modelnet40"][0], checksum)  # the fixture puts it back
     results = Results(study := Study("paper", dataset="modelnet40"))
     results.write_data([study.voxels(grid(8, 4))])
     assert results.counts.sum().tolist() == [40, 40, 9843 - 40, 2468 - 40]
@@ -61,11 +66,12 @@ def test_modelnet40_is_downloaded_once_and_counted(server, tmp_path):
 
 
 @pytest.mark.parametrize("page", [None, "<html>We have moved</html>"])
-def test_a_failed_download_says_how_to_pass_a_local_copy(server, page):
+@pytest.mark.parametrize("name", ["modelnet10", "mfcad"])
+def test_a_failed_download_says_how_to_pass_a_local_copy(server, page, name):
     if page:
-        (server / "modelnet10.zip").write_text(page)
-    with pytest.raises(mrcnn.InputError, match="--data PATH"):
-        modelnet.download("modelnet10")
+        (server / f"{name}.zip").write_text(page)
+    with pytest.raises(mrcnn.InputError, match="local folder or zip"):
+        downloads.download(name)
     assert not list(Path("cache").rglob("*.zip"))
 
 

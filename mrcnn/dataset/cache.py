@@ -3,9 +3,11 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -13,7 +15,8 @@ from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError
 from mrcnn.shapes.files import ShapeFile
 from mrcnn.storage import StrPath, require_writable, writing
-from mrcnn.voxels.build import report_bad, voxelize_many
+from mrcnn.voxels.build import report_bad
+from mrcnn.voxels.grid import Voxels
 from mrcnn.voxels.settings import GridSettings
 
 VOXELIZER_VERSION = 2  # raise it when a file would give other bits than before
@@ -21,10 +24,15 @@ _WAY_OUT = "name another folder for the voxel cache with cache= (--cache)"
 
 
 def voxelize_folder(
-    root: Path, files: dict[str, ShapeFile], settings: GridSettings, cache: StrPath | None, device: str, progress: bool
+    root: Path,
+    files: Mapping[str, ShapeFile],
+    settings: GridSettings,
+    cache: StrPath | None,
+    read: Callable[[list[Any], GridSettings], Iterable[Voxels | InputError]],
+    store_type: type[Store] = Store,
 ) -> tuple[Store, list[InputError]]:
-    """The grids of the readable files, which are saved in `cache`, and an error for each other file."""
-    key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve(), settings)).encode()).hexdigest()
+    """The grids that `read` makes of the files, which are saved in `cache`, and an error for each other file."""
+    key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve(), settings, store_type.CONTENT)).encode()).hexdigest()
     folder = user_cache_path("mrcnn") if cache is None else Path(cache).expanduser()
     path = folder / f"{settings.coarse}x{settings.fine}-{key[:16]}.npz"
 
@@ -34,7 +42,7 @@ def voxelize_folder(
             stamps[name] = file.stamp()
     kept = None
     with suppress(InputError):  # a missing or damaged store is rebuilt
-        kept = Store.load(path)
+        kept = store_type.load(path)
         before = json.loads(kept.source)
         grids = {n: kept.voxels(i) for i, n in enumerate(kept.names) if before[n] == stamps.get(n)}
     reused = set(grids)
@@ -42,7 +50,7 @@ def voxelize_folder(
     pending, errors = [name for name in files if name not in grids], []
     if pending and kept is None:
         require_writable(path, _WAY_OUT)
-    results = voxelize_many([files[name] for name in pending], settings, device, progress)
+    results = read([files[name] for name in pending], settings)
     for name, result in zip(pending, results, strict=True):
         if isinstance(result, InputError):
             errors.append(result)
@@ -58,7 +66,7 @@ def voxelize_folder(
     if not grids:
         report_bad(errors, skip_bad=False)
     names = sorted(grids)
-    store = Store.stack([grids[name] for name in names], names)
+    store = store_type.stack([grids[name] for name in names], names)
     store = replace(store, points=settings.points, source=json.dumps(stamps))
     with writing(path, _WAY_OUT):
         store.save(path)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError, require_choice
 from mrcnn.shapes.files import GRID_FORMAT, ShapeFile, find_shapes, list_entries
 from mrcnn.storage import StrPath, reading
-from mrcnn.voxels.build import report_bad
+from mrcnn.voxels.build import report_bad, voxelize_many
 from mrcnn.voxels.grid import Voxels, representation
 from mrcnn.voxels.settings import GridSettings
 
@@ -67,7 +67,8 @@ class VoxelDataset(Store):
             places = read_layout(list(files), list_entries(root))
             check_classes(*zip(*places.values(), strict=True))
 
-        store, errors = voxelize_folder(root, files, settings, cache, device, progress)
+        read = partial(voxelize_many, device=device, progress=progress)
+        store, errors = voxelize_folder(root, files, settings, cache, read)
         report_bad(errors, skip_bad)
         labels, is_test = zip(*(places[name] for name in store.names), strict=True)
         with reading(root, "folder of classes"):
@@ -76,7 +77,7 @@ class VoxelDataset(Store):
             # Sameness is judged on the default grid, so that every resolution gets the same split.
             default, judge = GridSettings(up=up, points=points, fill=fill), store
             if settings != default and all(file.format != GRID_FORMAT for file in files.values()):
-                judge = voxelize_folder(root, files, default, cache, device, progress)[0]
+                judge = voxelize_folder(root, files, default, cache, read)[0]
             digest_of = dict(zip(judge.names, judge.digests.tolist(), strict=True))
             short_names = [f"{label}/{Path(name).name}" for label, name in zip(labels, store.names, strict=True)]
             is_test = tuple(hold_out(short_names, labels, [digest_of[name] for name in store.names], TEST_SHARE, seed))

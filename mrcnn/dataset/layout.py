@@ -116,7 +116,12 @@ def _place(name: str, folders: list[str], on_top: set[str]) -> tuple[str, str | 
     """A file's class, and the split that any other of its folders names."""
     label = _class_of(folders, on_top)
     others = [folder for folder in folders if folder != label] + [label] * (folders.count(label) - 1)
-    splits = {_SPLITS[folder.lower()] for folder in others if folder.lower() in _SPLITS}
+    return label, split_among(others, name)
+
+
+def split_among(folders: list[str], name: str) -> str | None:
+    """Train, validation or test, if any of these folders of a file is called so."""
+    splits = {_SPLITS[folder.lower()] for folder in folders if folder.lower() in _SPLITS}
     if "test" in splits and len(splits) > 1:
         raise InputError(f"{name} is in both {' and '.join(sorted(splits))}; move it into one of them")
-    return label, max(splits, default=None)  # validation, if that lies within train
+    return max(splits, default=None)  # validation, if that lies within train

@@ -37,7 +37,7 @@ class Store:
     source: str = ""  # what the shapes were read from: changes when any file does
 
     @staticmethod
-    def stack(grids: Sequence[Voxels], names: Sequence[str]) -> "Store":
+    def stack(grids: Sequence[Any], names: Sequence[str]) -> "Store":
         kinds = [f"{representation(grid.coarse, grid.fine)} {grid.kind}" for grid in grids]
         for name, kind in zip(names, kinds, strict=True):
             if kind != kinds[0]:
@@ -61,6 +61,11 @@ class Store:
     def first_block(self) -> np.ndarray:
         """(n + 1,): shape i owns `fine_bits[first_block[i] : first_block[i + 1]]`."""
         return np.concatenate([[0], count_bits(self.boundary_bits).cumsum()])
+
+    @property
+    def first_rows(self) -> dict[str, np.ndarray]:
+        """Like `first_block`, for each array in which a shape has many rows."""
+        return {"fine_bits": self.first_block}
 
     @property
     def nbytes(self) -> int:
@@ -87,9 +92,9 @@ class Store:
     def subset(self, indices: Sequence[int] | np.ndarray) -> Self:
         """The shapes at these indices, or where a mask is true."""
         chosen = np.arange(len(self))[indices]
-        blocks = [self.fine_bits[self.first_block[i] : self.first_block[i + 1]] for i in chosen]
         arrays: dict[str, Any] = {name: getattr(self, name)[chosen] for name in self.PER_SHAPE}
-        arrays["fine_bits"] = np.concatenate([self.fine_bits[:0], *blocks])
+        for name, first in self.first_rows.items():
+            arrays[name] = getattr(self, name)[rows_of(first, chosen)]
         return replace(self, names=[self.names[i] for i in chosen], source="", **arrays)
 
     def as_dict(self) -> dict[str, Any]:
@@ -98,7 +103,7 @@ class Store:
 
     def save(self, path: StrPath) -> None:
         values = {name: value for name, value in self.as_dict().items() if name not in self.UNSAVED}
-        arrays = {name: values.pop(name) for name in (*self.PER_SHAPE, "fine_bits")}
+        arrays = {name: values.pop(name) for name in (*self.PER_SHAPE, *self.first_rows)}
         with atomic(path) as partial, partial.open("wb") as file:
             write_arrays(file, self.CONTENT, values, arrays)
 
@@ -108,9 +113,16 @@ class Store:
             values = load_arrays(path, cls.CONTENT)
             store = cls(**{name: value for name, value in values.items() if name not in cls.UNSAVED})
             check_arrays(store, (len(store),))
-            if any(len(getattr(store, name)) != len(store) for name in cls.PER_SHAPE):
+            lengths = dict.fromkeys(cls.PER_SHAPE, len(store)) | {n: first[-1] for n, first in store.first_rows.items()}
+            if any(len(getattr(store, name)) != length for name, length in lengths.items()):
                 raise InputError("damaged: its arrays differ in length")
         return store
+
+
+def rows_of(first: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """All rows of these shapes, where shape i has those from `first[i]` to `first[i + 1]`."""
+    counts = first[shapes + 1] - first[shapes]
+    return np.arange(counts.sum()) + (first[shapes] - counts.cumsum() + counts).repeat(counts)
 
 
 def _digest(grid: Voxels) -> int:

@@ -1,6 +1,5 @@
 """Pictures of an explanation. Saliency and zones come flat, with a value for each coarse cell."""
 
-import html
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from mrcnn.bits import unpack
 from mrcnn.plots.render import FRONT, Levels, fine_layer, render, show
-from mrcnn.plots.style import GREY, ORANGE, VERMILION, Picture, styled
+from mrcnn.plots.style import GREY, ORANGE, VERMILION, Picture, as_text, styled
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure, Mesh3d
@@ -91,7 +90,7 @@ def view_saliency(
     looks = {"see through": {"opacity": [0.2, 1], "visible": True}, "solid": {"opacity": 1, "visible": [True, False]}}
     buttons = [{"label": name, "method": "restyle", "args": [look]} for name, look in looks.items()]
     return Figure([part.update(opacity=0.2), salient]).update_layout(
-        title=html.escape(title).replace("$", "&#36;"),
+        title=as_text(title),
         scene={"aspectmode": "data", "camera": {"eye": {"x": 1.2, "y": -1.9, "z": 1.3}}},
         updatemenus=[{"type": "buttons", "buttons": buttons}],
         template="none",

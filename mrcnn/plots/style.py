@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import html
 import io
 from collections import Counter
 from collections.abc import Callable
@@ -35,6 +36,11 @@ def styled(draw: Callable[P, R]) -> Callable[P, R]:
             return draw(*args, **kwargs)
 
     return in_style
+
+
+def as_text(name: str) -> str:
+    """For plotly, which would read tags and mathematics in it."""
+    return html.escape(name).replace("$", "&#36;")
 
 
 class Picture(Figure):

@@ -8,13 +8,13 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from mrcnn.errors import InputError
 from mrcnn.shapes.glb import Glb
-from mrcnn.shapes.polygons import Arrays, open_edges
+from mrcnn.shapes.polygons import open_edges
 from mrcnn.shapes.scenes import Body, merge
 from mrcnn.shapes.step_text import count_faces, name_face, round_numbers, undefined_entity
 from mrcnn.shapes.text import plain_text
@@ -27,7 +27,13 @@ _COLOURED_MESSAGE = re.compile(rb"(?s)\x1b\[[\d;]*m.*?\x1b\[0m\s*")
 _STDOUT_LOCK = threading.Lock()
 
 
-def parse_step(data: bytes, resolution: int, name: str) -> Arrays:
+class Meshed(NamedTuple):
+    vertices: np.ndarray
+    triangles: np.ndarray
+    face_of: np.ndarray | None  # each triangle's face, in the order of the shells; unknown if a face was lost
+
+
+def parse_step(data: bytes, resolution: int, name: str) -> Meshed:
     data = plain_text(data)
     if b"ISO-10303-21" not in data[:4096]:
         raise InputError("not a STEP file: it must begin with ISO-10303-21")
@@ -36,7 +42,7 @@ def parse_step(data: bytes, resolution: int, name: str) -> Arrays:
     return _mesh_all_faces(data, "step", count_faces(data), resolution, name)
 
 
-def parse_iges(data: bytes, resolution: int, name: str) -> Arrays:
+def parse_iges(data: bytes, resolution: int, name: str) -> Meshed:
     data = plain_text(data)
     if not re.search(rb"(?m)^.{72,80}G[ 0]*1\b", data):
         raise InputError("not an IGES file of 80 columns")
@@ -47,7 +53,7 @@ def parse_iges(data: bytes, resolution: int, name: str) -> Arrays:
     return _mesh_all_faces(data, "iges", faces, resolution, name)
 
 
-def _mesh_all_faces(data: bytes, kind: Kind, n_faces: int, resolution: int, name: str) -> Arrays:
+def _mesh_all_faces(data: bytes, kind: Kind, n_faces: int, resolution: int, name: str) -> Meshed:
     # OpenCASCADE keeps an edge within a relative tolerance times half the part's longest side: here a
     # quarter of a cell, without measuring the part first.
     tolerance = min(1 / (2 * resolution), COARSEST_TOLERANCE)
@@ -69,7 +75,9 @@ def _mesh_all_faces(data: bytes, kind: Kind, n_faces: int, resolution: int, name
             place = ", ".join(f"{value:.4g}" for value in _MILLIMETRES[kind] * rim[0, 0])
             raise InputError(f"OpenCASCADE cannot mesh {face}, near ({place}); export the part as a mesh")
         warnings.warn(f"{name}: only {len(bodies)} of {n_faces} faces were meshed, but they leave no gap", stacklevel=2)
-    return vertices * _MILLIMETRES[kind], faces
+    sizes = [len(body.faces) for body in bodies for _ in body.placements]
+    face_of = np.arange(len(sizes)).repeat(sizes) if len(bodies) >= n_faces else None
+    return Meshed(vertices * _MILLIMETRES[kind], faces, face_of)
 
 
 def _mesh(data: bytes, kind: Kind, tolerance: float) -> list[Body]:

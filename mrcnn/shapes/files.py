@@ -39,7 +39,7 @@ _SHAPE_FORMATS = [name for name in (*FORMATS, *_UNREADABLE_FORMATS) if name not 
 _SHAPE_NAME = re.compile(rf"\.({'|'.join(_SHAPE_FORMATS)})(\.(\d+|gz|bz2|xz|zip))?$", re.I)
 # What is known to lie beside shapes and to be none: notes, labels, materials, pictures and scripts.
 _COMPANION_NAME = re.compile(
-    r"(^|/)((readme|licen[cs]e|copying|labels|classes)(\.[^/]*)?|thumbs\.db|desktop\.ini)$"
+    r"(^|/)((readme|licen[cs]e|copying|labels|classes|(train|valid|test)_list)(\.[^/]*)?|thumbs\.db|desktop\.ini)$"
     r"|\.(md|rst|pdf|html?|docx?|xlsx?|json|ya?ml|toml|log|seg|face_truth|mtl|py|ipynb|m|sh)$"
     r"|\.(png|jpe?g|gif|bmp|tiff?|webp|svg|heic)$",
     re.I,
@@ -132,13 +132,19 @@ def list_entries(root: StrPath) -> list[str]:
     return sorted(name for name in names if all(map(_is_visible, PurePosixPath(name).parts)))
 
 
-def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
-    """The shape files under a folder or in a zip, by relative name. A warning names what else may be a shape."""
+def find_files(root: StrPath) -> dict[str, ShapeFile]:
+    """Every file under a folder or in a zip, by relative name."""
     root = Path(root).expanduser()
     names = [name for name in list_entries(root) if not name.endswith("/")]
-    files = {name: ShapeFile(root / name) for name in names} if root.is_dir() else _members(root)
-    shapes = {name: files[name] for name in names if _SHAPE_NAME.search(name)}
-    others = [name for name in names if name not in shapes and not _COMPANION_NAME.search(name)]
+    members = {} if root.is_dir() else _members(root)
+    return {name: members.get(name) or ShapeFile(root / name) for name in names}
+
+
+def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
+    """The shape files under a folder or in a zip, by relative name. A warning names what else may be a shape."""
+    root, files = Path(root).expanduser(), find_files(root)
+    shapes = {name: file for name, file in files.items() if _SHAPE_NAME.search(name)}
+    others = [name for name in files if name not in shapes and not _COMPANION_NAME.search(name)]
     grids = {name: files[name] for name in others if files[name].format == GRID_FORMAT and _is_grid(files[name])}
     others = [name for name in others if name not in grids]
     shapes = dict(sorted((shapes | {n: file for n, file in grids.items() if not _is_made_from(n, shapes)}).items()))

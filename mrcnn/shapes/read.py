@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mrcnn.errors import InputError
-from mrcnn.shapes.files import FORMATS, ShapeFile
+from mrcnn.shapes.files import FORMATS, ShapeFile, find_shapes, is_collection
 from mrcnn.shapes.limits import MAX_TRIANGLES as MAX_TRIANGLES
 from mrcnn.shapes.limits import check_triangles
 from mrcnn.shapes.polygons import Arrays, check_indices
@@ -30,6 +30,19 @@ def as_source(source: Any) -> Any:
     return ShapeFile(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else source
 
 
+def is_one_shape(paths: Any) -> bool:
+    return not _is_listing(paths) and not (isinstance(paths, str | os.PathLike) and is_collection(paths))
+
+
+def as_sources(paths: Any) -> list[Any]:
+    """The shapes in one or more files, folders, zips or objects."""
+    sources: list[Any] = []
+    for path in paths if _is_listing(paths) else [paths]:
+        many = isinstance(path, str | os.PathLike) and is_collection(path)
+        sources += find_shapes(path).values() if many else [as_source(path)]
+    return sources
+
+
 def describe(source: Any) -> str:
     return str(source) if isinstance(source, ShapeFile) else f"<{type(source).__name__}>"
 
@@ -44,8 +57,29 @@ def read_shape(source: Any, up: str = "z", resolution: int = DEFAULT_RESOLUTION)
     STEP and IGES are meshed finely enough for `resolution` cells along the shape's longest side.
     """
     source = as_source(source)
-    up = usual_up(source) if up == "auto" else up
-    vertices, faces = _read_file(source, resolution) if isinstance(source, ShapeFile) else _arrays(source)
+    vertices, faces, *_ = _read_file(source, resolution) if isinstance(source, ShapeFile) else _arrays(source)
+    return _checked(vertices, faces, usual_up(source) if up == "auto" else up)
+
+
+def is_cad(source: Any) -> bool:
+    """Whether it is a STEP or IGES file."""
+    return isinstance(source, ShapeFile) and FORMATS.get(source.format, "?")[0] == "cad"
+
+
+def read_cad_faces(file: ShapeFile) -> tuple[Shape, np.ndarray]:
+    """A STEP or IGES file's mesh, and the number of each triangle's face."""
+    vertices, triangles, face_of = _read_file(file, DEFAULT_RESOLUTION)
+    if face_of is None:
+        raise InputError("OpenCASCADE cannot mesh a face, so the others would be misnumbered; export it as a mesh")
+    return _checked(vertices, triangles, "z"), face_of
+
+
+def _is_listing(paths: Any) -> bool:
+    is_points = isinstance(paths, np.ndarray) and paths.ndim == 2
+    return hasattr(paths, "__iter__") and not isinstance(paths, str) and not is_points
+
+
+def _checked(vertices: np.ndarray, faces: np.ndarray, up: str) -> Shape:
     if vertices.size == 0:
         raise InputError("holds no geometry")
     if vertices.ndim != 2 or vertices.shape[1] != 3:
@@ -68,7 +102,8 @@ def sample_points(shape: Shape, count: int) -> Shape:
     return Shape(np.array(points), shape.faces[:0])
 
 
-def _read_file(file: ShapeFile, resolution: int) -> Arrays:
+def _read_file(file: ShapeFile, resolution: int) -> tuple[Any, ...]:
+    """Vertices, faces, and whatever else the format's reader gives."""
     if not file.member and file.path.is_dir():
         raise InputError("is a folder, not a shape file")
     if file.format not in FORMATS:
@@ -77,7 +112,7 @@ def _read_file(file: ShapeFile, resolution: int) -> Arrays:
     parse = getattr(import_module(f"mrcnn.shapes.{module}"), function)  # nobody waits for another format's library
     try:
         data = file.read()
-        vertices, faces = parse(data, resolution, str(file)) if module == "cad" else parse(data)
+        vertices, faces, *more = parse(data, resolution, str(file)) if is_cad(file) else parse(data)
     except MemoryError:
         raise InputError("there is too little free memory to read it") from None
     except (InputError, OSError):
@@ -86,7 +121,7 @@ def _read_file(file: ShapeFile, resolution: int) -> Arrays:
         raise InputError(f"not a valid {file.format.upper()} file ({type(error).__name__}: {error})") from error
     if not len(faces):  # depth cameras store NaN where they measured nothing
         vertices = vertices[~np.isnan(vertices).any(axis=1)]
-    return vertices, faces
+    return vertices, faces, *more
 
 
 def _arrays(source: Any) -> Arrays:

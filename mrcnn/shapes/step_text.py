@@ -15,6 +15,13 @@ def count_faces(data: bytes) -> int:
     return sum(len(re.findall(name + rb"\s*\(", data)) for name in _FACES)
 
 
+def face_names(data: bytes) -> list[bytes]:
+    """What each face is called, as in ADVANCED_FACE('name', …), in the order of the shells."""
+    names = dict(re.findall(rb"(#\d+)\s*=\s*ADVANCED_FACE\s*\(\s*'([^']*)'", data))
+    shells = re.findall(rb"(?:CLOSED|OPEN)_SHELL\s*\(\s*'[^']*'([^;]*)", data)
+    return [names.get(face, b"") for shell in shells for face in _references(shell)]
+
+
 def round_numbers(data: bytes) -> bytes:
     return _REAL.sub(lambda real: b"%.10f" % float(real[0]), data)
 

@@ -3,13 +3,23 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from mrcnn.errors import InputError, require_choice
-from mrcnn.shapes.files import FORMATS, GRID_FORMAT, ShapeFile
-from mrcnn.shapes.read import DEFAULT_RESOLUTION, Shape, as_source, describe, read_shape, sample_points, usual_up
+from mrcnn.shapes.files import GRID_FORMAT, ShapeFile
+from mrcnn.shapes.read import (
+    DEFAULT_RESOLUTION,
+    Shape,
+    as_source,
+    describe,
+    is_cad,
+    read_shape,
+    sample_points,
+    usual_up,
+)
 from mrcnn.storage import reading
 from mrcnn.voxels.blocks import two_levels
 from mrcnn.voxels.fill import solid_spans
@@ -23,7 +33,8 @@ from mrcnn.voxels.spans import surface_rows
 # The other formats' readers hold the GIL. Past this much work for them, processes repay their start.
 THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb", GRID_FORMAT)
 PROCESS_POOL_FILES, PROCESS_POOL_BYTES = 2000, 20_000_000
-CUDA_BATCH_BYTES = 2**26
+MOST_IN_A_BATCH, CUDA_BATCH_BYTES = 16, 2**26
+T = TypeVar("T")
 
 
 def voxelize(
@@ -60,24 +71,33 @@ def voxelize_many(
     frame: Frame | None = None,
 ) -> Iterator[Voxels | InputError]:
     """Yield each source's grid in order, or its error, so that a bad file costs no other work."""
+    work = partial(_voxelize_batch, settings=settings, device=device, frame=frame)
+    if device == "cpu":
+        return on_all_cores(work, sources, progress)
+    fitting = CUDA_BATCH_BYTES * 8 // (settings.coarse * settings.fine) ** 3
+    return on_all_cores(work, sources, progress, gpu_batch=max(1, min(MOST_IN_A_BATCH, fitting)))
+
+
+def on_all_cores(
+    work: Callable[[Sequence[Any]], list[T]], sources: Sequence[Any], progress: bool, gpu_batch: int = 0
+) -> Iterator[T]:
+    """Yield in order what `work` makes of each source. It is given a few at a time."""
     from joblib import Parallel, cpu_count, delayed
     from tqdm import tqdm
 
     sources = [as_source(source) for source in sources]
     slow = [s for s in sources if isinstance(s, ShapeFile) and s.format not in THREADED_FORMATS and s.path.exists()]
     heavy = len(slow) > PROCESS_POOL_FILES or sum(s.stamp()[0] for s in slow) > PROCESS_POOL_BYTES
-    fitting = CUDA_BATCH_BYTES * 8 // (settings.coarse * settings.fine) ** 3
-    batch = max(1, min(16, fitting, len(sources) // (4 * cpu_count()) if device == "cpu" else 16))
+    batch = gpu_batch or max(1, min(MOST_IN_A_BATCH, len(sources) // (4 * cpu_count())))
     pool = Parallel(
         n_jobs=-1 if len(sources) > 1 else 1,
-        prefer="processes" if heavy and device == "cpu" else "threads",
+        prefer="processes" if heavy and not gpu_batch else "threads",
         return_as="generator",
     )
-    batches = (sources[i : i + batch] for i in range(0, len(sources), batch))
     with tqdm(
         total=len(sources), desc="voxelizing", unit="shape", disable=not progress or len(sources) < 2, delay=1
     ) as bar:
-        for results in pool(delayed(_voxelize_batch)(each, settings, device, frame) for each in batches):
+        for results in pool(delayed(work)(sources[i : i + batch]) for i in range(0, len(sources), batch)):
             bar.update(len(results))
             yield from results
 
@@ -96,7 +116,7 @@ def read_for(source: Any, settings: GridSettings, frame: Frame | None = None) ->
     """The mesh or the points that stand for a source on this grid."""
     if frame and frame.pitch:
         shape = read_shape(source, settings.up)
-        if isinstance(source, ShapeFile) and FORMATS[source.format][0] == "cad":  # now its length in cells is known
+        if is_cad(source):  # now its length in cells is known
             measured = measure(shape)
             cells = min((measured.high - measured.low).max() / frame.pitch, MAX_PITCHED_RESOLUTION)
             shape = read_shape(source, settings.up, math.ceil(cells)) if cells > DEFAULT_RESOLUTION else shape

@@ -1,18 +1,8 @@
-"""Getting ModelNet, and checking a copy of it against the official counts."""
+"""Checking a copy of ModelNet against the official counts."""
 
-import zipfile
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 
-from platformdirs import user_cache_path
-
-from mrcnn.errors import InputError
-
-URLS = {
-    "modelnet10": "https://3dvision.princeton.edu/projects/2014/3DShapeNets/ModelNet10.zip",
-    "modelnet40": "http://modelnet.cs.princeton.edu/ModelNet40.zip",
-}
 _MODELNET10 = """bathtub 106 50, bed 515 100, chair 889 100, desk 200 86, dresser 200 86, monitor 465 100,
 night_stand 200 86, sofa 680 100, table 392 100, toilet 344 100"""
 _MODELNET40_ADDS = """airplane 626 100, bench 173 20, bookshelf 572 100, bottle 335 100, bowl 64 20,
@@ -27,23 +17,6 @@ def _counts(listing: str) -> dict[str, tuple[int, int]]:
 
 
 OFFICIAL_COUNTS = {"modelnet10": _counts(_MODELNET10), "modelnet40": _counts(f"{_MODELNET10}, {_MODELNET40_ADDS}")}
-
-
-def download(name: str) -> Path:
-    """The zip, fetched once into the user's cache. Its authors publish no checksum."""
-    import pooch
-
-    if name not in URLS:
-        raise InputError(f"{name} cannot be downloaded; pass its folder or zip as data")
-    advice = "Pass a local folder or zip instead: --data PATH, or -p data PATH with papermill."
-    try:
-        path = Path(pooch.retrieve(URLS[name], None, f"{name}.zip", user_cache_path("mrcnn"), progressbar=True))
-    except OSError as error:
-        raise InputError(f"could not download {URLS[name]} ({type(error).__name__}). {advice}") from None
-    if not zipfile.is_zipfile(path):
-        path.unlink()
-        raise InputError(f"{URLS[name]} did not give a whole zip. {advice}")
-    return path
 
 
 def recognise(classes: Iterable[str]) -> str | None:

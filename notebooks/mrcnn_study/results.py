@@ -13,7 +13,8 @@ import pandas as pd
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.errors import InputError
 from mrcnn.plots.style import Picture, styled
-from mrcnn.storage import atomic, to_csv, write_text
+from mrcnn.storage import atomic, write_text
+from mrcnn.tables import to_csv
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.settings import GridSettings
 from mrcnn_study.examples import example_indices

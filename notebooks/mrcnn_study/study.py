@@ -14,6 +14,7 @@ from mrcnn.shapes.parts import write_parts
 from mrcnn.storage import reading
 from mrcnn.voxels.settings import GridSettings
 from mrcnn_study import modelnet
+from mrcnn_study.downloads import download
 from mrcnn_study.parameters import resolve
 from mrcnn_study.showpieces import QUICK_CLASSES
 
@@ -80,7 +81,7 @@ class Study:
         """The folder or zip of meshes, generated or downloaded if need be."""
         if self.is_quick:
             return write_parts(self.cache / "slotted-parts", train=50, test=20, classes=QUICK_CLASSES)
-        return resolve(self.data) if self.data else modelnet.download(self.name)
+        return resolve(self.data) if self.data else download(self.name)
 
     @property
     def cache(self) -> Path:

@@ -1,0 +1,1 @@
+"""Generated parts whose every triangle knows the tool that made it."""
