@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 ENVIRONMENT := .venv/.installed
 
 .PHONY: reproduce test lint unit nbval notebooks
@@ -30,6 +30,7 @@ notebooks: $(ENVIRONMENT)
 	$(BIN)/python -c "from mrcnn_study.reproduce import store_outputs; store_outputs()"
 
 $(ENVIRONMENT): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mrcnn needs Python 3.11 or later, not " + sys.version.split()[0] + "; name one, as in: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

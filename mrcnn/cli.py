@@ -212,19 +212,23 @@ def reproduce(
     profile: Annotated[Literal["quick", "paper"], Option(help="Synthetic parts, or the full study.")] = "quick",
     data: Annotated[str, Option(help="A local folder or zip, in place of a download.")] = "",
     dataset: Annotated[str, Option(help="modelnet10, modelnet40, or a name for your data.")] = "",
-    output_dir: Annotated[str, Option(help="Where results/ and figures/ go.")] = "",
+    output_dir: Annotated[str, Option(help="Where results/ and figures/ go; by default under build/.")] = "",
     epochs: Annotated[int, Option(help="Override the profile's epochs.")] = 0,
     seeds: Annotated[int, Option(help="Override the number of seeds.")] = 0,
     architectures: Annotated[str, Option(help="Override the architectures, as in base-max,wide-avg.")] = "",
     parts: Annotated[str, Option(help="Override the experiments, as in sweep,finals.")] = "",
     resume_from: Annotated[str, Option(help="A results folder whose runs need no repeating.")] = "",
+    subset: Annotated[bool, Option("--subset", help="Use only the ModelNet10 meshes that the reference has.")] = False,
+    grids: Annotated[str, Option(help="Grids of your own to add, as in 16x8,16x1.")] = "",
+    fractions: Annotated[str, Option(help="Shares of refined cells to add, as in 0.2,0.8.")] = "",
+    device: Device = "auto",
 ) -> None:
     """Run notebooks 01 to 04 and print Table 2."""
     from mrcnn_study.reproduce import reproduce
     from mrcnn_study.study import Study
 
-    study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, experiments=parts)
-    print(reproduce(study, resume_from=resume_from))
+    study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, parts, subset)
+    print(reproduce(study, device, resume_from=resume_from, grids=grids, fractions=fractions))
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -23,13 +24,24 @@ T = TypeVar("T")
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if _has_usable_gpu() else "cpu"
     if not re.fullmatch(r"cpu|cuda(:\d+)?", str(name)):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device {name} was asked for, but torch sees {torch.cuda.device_count()} GPUs")
     return device
+
+
+@cache
+def _has_usable_gpu() -> bool:
+    """torch also reports a GPU that is too old or too new for its build, so we try one."""
+    try:
+        return torch.cuda.is_available() and torch.ones(1, device="cuda").add(1).item() == 2
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        warnings.warn(f"using the CPU, since this build of torch cannot run on the GPU ({cause})", stacklevel=2)
+        return False
 
 
 def describe_device(device: torch.device = CPU) -> str:

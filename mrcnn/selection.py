@@ -12,6 +12,7 @@ from mrcnn.gradcam import GradCAM
 from mrcnn.networks import MRCNN
 
 Score = Callable[[Tensor], Tensor]  # coarse grids (B, 1, c, c, c) -> how much each cell matters (B, c, c, c)
+Rule = Callable[[MRCNN], Score | None]  # makes the score that follows a network's weights
 LOTTERY_SIZE = 2**20
 
 

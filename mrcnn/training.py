@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from mrcnn.feed import FreshGrids, StoredGrids
 from mrcnn.networks import MRCNN
 from mrcnn.recipe import Recipe
 from mrcnn.schedule import Schedule, make_optimizer
-from mrcnn.selection import make_score, select
+from mrcnn.selection import Rule, make_score, select
 
 
 class Trainer:
@@ -32,6 +33,7 @@ class Trainer:
         seed: int,
         device: torch.device,
         coarse_network: nn.Module | None = None,
+        rule: Rule | None = None,
     ) -> None:
         recipe = _fit_to(data, recipe, coarse_network)
         self.data, self.device = data, device
@@ -43,11 +45,12 @@ class Trainer:
         self.learning_rate = torch.zeros((), device=device)  # a tensor, so that a CUDA graph sees it change
         self.optimizer = make_optimizer(self.network, recipe, self.learning_rate)
         self.log_prior = _log_prior(data, recipe).to(device)
-        self.score = make_score(recipe.selection, self.network)
+        self.rule = rule or partial(make_score, recipe.selection)
+        self.score = self.rule(self.network)
         self.step: Callable[[Tensor], Tensor] = self._step
         self.history: list[dict[str, float]] = []
         self.has_custom_network = coarse_network is not None
-        self.can_record = device.type == "cuda" and not self.has_custom_network  # a user's module may not allow it
+        self.can_record = device.type == "cuda" and coarse_network is rule is None  # a user's code may not allow it
         self.hits = torch.zeros(len(data), dtype=torch.bool, device=device)  # of each shape's latest view
 
     @property
@@ -112,7 +115,7 @@ class Trainer:
         coming = range(len(self.history), self.schedule.epochs)
         self.feed.resident.pad_to_fit(np.array([self.schedule.batches(epoch, self.feed.pool) for epoch in coming]))
         self.step = CudaGraph(self._step, self.device)
-        score = make_score(self.recipe.selection, self.network)
+        score = self.rule(self.network)
         self.score = score and CudaGraph(score, self.device)
 
 

@@ -26,11 +26,12 @@
 profile: str = "quick"  # "quick": built-in synthetic parts; "paper": the full study
 data: str = ""  # a folder or zip of meshes; empty downloads the data set
 dataset: str = ""  # modelnet10 (the default), modelnet40, or a name for your own data
-output_dir: str = ""  # where results/ and figures/ go; empty leaves it to the profile
+output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search, own
+subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 
 # %%
 from functools import partial
@@ -55,7 +56,7 @@ from mrcnn_study.runs import REPRESENTATIONS
 from mrcnn_study.study import Study
 
 check_parameters(globals())
-study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, experiments=parts)
+study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, parts, subset)
 results = Results(study)
 study
 

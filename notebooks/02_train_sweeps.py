@@ -26,14 +26,18 @@
 profile: str = "quick"  # "quick": built-in synthetic parts; "paper": the full study
 data: str = ""  # a folder or zip of meshes; empty downloads the data set
 dataset: str = ""  # modelnet10 (the default), modelnet40, or a name for your own data
-output_dir: str = ""  # where results/ and figures/ go; empty leaves it to the profile
+output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search, own
+subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
+grids: str = ""  # grids of your own to add, such as "16x8,16x1"
+fractions: str = ""  # shares of refined cells to add on 32×4, such as "0.2,0.8"
 device: str = "auto"  # or cpu, cuda, cuda:1
 jobs: int = 0  # runs at once; 0 is one for each GPU, or for every four cores
 scheduler: str = ""  # the address of a Dask cluster
+wait_minutes: float = 60  # how long that cluster may have no worker
 resume_from: str = ""  # a results folder whose runs need no repeating
 dry_run: bool = False  # only list the runs and estimate their time
 only_finished: bool = False  # train nothing, and write the results of the runs that are done
@@ -41,6 +45,8 @@ only_finished: bool = False  # train nothing, and write the results of the runs 
 # %%
 import copy
 import math
+import re
+import sys
 
 import numpy as np
 import torch
@@ -52,6 +58,7 @@ from torch.nn import functional as F
 
 import mrcnn
 from mrcnn.device import CPU
+from mrcnn.errors import InputError
 from mrcnn.gradcam import GradCAM
 from mrcnn.plots.render import render, show, two_tone
 from mrcnn.plots.style import VERMILION, Picture
@@ -59,13 +66,13 @@ from mrcnn.recipe import RECIPES, Architecture, Recipe
 from mrcnn.training import Trainer
 from mrcnn_study import diagrams, showpieces, sweep
 from mrcnn_study.parameters import check_parameters
-from mrcnn_study.records import best_architectures, to_table
+from mrcnn_study.records import best_architectures, main_sweep, to_table
 from mrcnn_study.results import Results
 from mrcnn_study.runs import DENSE_32, MRCNN_32, REPRESENTATIONS, Run, grid
-from mrcnn_study.study import Study
+from mrcnn_study.study import Study, split
 
 check_parameters(globals())
-study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, experiments=parts)
+study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, parts, subset)
 results = Results(study)
 datasets = {each: results.checked_voxels(each) for each in REPRESENTATIONS}
 study
@@ -82,8 +89,8 @@ results.write_figure("fig4", diagrams.figure_4(results.examples(8, 4).voxels(1),
 # %%
 tilt = trimesh.transformations.euler_matrix(0.3, 0.2, 0.4)
 meshes = [trimesh.Trimesh(*make()) for make in (showpieces.flange, showpieces.plate, showpieces.wedge)]
-grids = [mrcnn.voxelize(mesh.apply_transform(tilt), coarse=8, fine=4) for mesh in meshes]
-tiny = mrcnn.VoxelDataset.from_voxels(grids, ["flange", "plate", "wedge"])
+tiny_grids = [mrcnn.voxelize(mesh.apply_transform(tilt), coarse=8, fine=4) for mesh in meshes]
+tiny = mrcnn.VoxelDataset.from_voxels(tiny_grids, ["flange", "plate", "wedge"])
 
 torch.manual_seed(0)
 convolutions = nn.Sequential(nn.Conv3d(1, 4, 3, padding=1), nn.Tanh(), nn.AvgPool3d(2), nn.Conv3d(4, 8, 3, padding=1))
@@ -153,7 +160,7 @@ def gradients_by_hand(network, voxels, cells, label):
 # runs once for each distinct block, and autograd does the rest. The numbers are the same.
 
 # %%
-voxels, boundary = grids[0], np.flatnonzero(grids[0].boundary)
+voxels, boundary = tiny_grids[0], np.flatnonzero(tiny_grids[0].boundary)
 batch, label = mrcnn.collate([tiny[0]])
 embedded = embed(network, voxels, boundary)
 torch.testing.assert_close(network.embed(batch), embedded)
@@ -335,30 +342,88 @@ runs = [
     run for seed in study.chosen_seeds for experiment, run in runs_of(seed) if experiment in study.chosen_experiments
 ]
 
+# %% [markdown]
+# ## Experiments of your own
+#
+# Each entry of `OWN` changes something of the `paper` recipe on the first architecture, and is trained for
+# every seed. Notebook 04 gives it a row in Table 2 and a marker in Fig. 6. For example:
+#
+# ```python
+# def highest_cells(network):
+#     """A selection rule: given the network, a function from grids (B, 1, c, c, c) to scores (B, c, c, c)."""
+#     return lambda grids: torch.arange(grids.shape[2], device=grids.device)[:, None, None].expand_as(grids[:, 0])
+#
+#
+# OWN = [
+#     {"name": "thin", "architecture": Architecture(widths=(8, 16)), "on": (8, 4)},
+#     {"rule": highest_cells, "fraction": 0.2, "on": (8, 4)},
+# ]
+# ```
+
+# %%
+OWN = []
+
+
+# %% tags=["own"]
+def own_run(seed, on=(32, 4), name=None, rule=None, **settings):
+    """`name` stands for the architecture in the tables, and so tells apart whatever else you change."""
+    architecture = settings.setdefault("architecture", study.chosen_architectures[0])
+    if name is None and (
+        not isinstance(architecture, str) or settings.keys() - {"architecture", "selection", "fraction"}
+    ):
+        raise InputError(f"give this experiment a name: {settings}")
+    recipe = study.recipe.with_settings(**settings)
+    return Run(study.name, grid(*on), "sweep", "own", name or architecture, recipe, seed, rule=rule)
+
+
+def as_grid(text):
+    if not (match := re.fullmatch(r"(\d+)[x×](\d+)", text)):
+        raise InputError(f"a grid is written as in 16x8, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+from_parameters = [{"on": as_grid(text)} for text in split(grids)]
+from_parameters += [{"fraction": float(text)} for text in split(fractions)]
+runs += [own_run(seed, **changes) for seed in study.chosen_seeds for changes in OWN + from_parameters]
+
 # %%
 datasets |= {each: study.voxels(each) for each in {run.grid for run in runs} - set(datasets)}
 planned = to_table([run.blank_record(datasets[run.grid]) for run in runs])
-planned.value_counts(["stage", "recipe", "coarse", "fine", "kind", "selection", "epochs"], sort=False).to_frame("runs")
+kinds = ["stage", "recipe", "coarse", "fine", "kind", "selection", "fraction", "epochs"]
+planned.value_counts(kinds, sort=False).to_frame("runs")
 
 # %% [markdown]
 # ## Training them
 #
 # A finished run is one small file under `build/`, and an unfinished one keeps its last epoch. So the
-# next cell can be stopped at any moment, and carries on when it is run again.
+# next cell can be stopped at any moment, and carries on when it is run again. Its runs join those that the
+# results folder already has.
+
 
 # %% tags=["nbval-ignore-output"]
+def winners_so_far():
+    """By all runs of the sweep in the results folder, from this call or from earlier ones."""
+    winners = best_architectures(Results(study).runs) if (study.results / "runs.csv").exists() else {}
+    if "finals" in study.chosen_experiments and not (winners or only_finished):
+        raise InputError("the finals refit the winners of the sweep, which has not run: set parts to sweep,finals")
+    return winners
+
+
 options = {"folder": study.cache / "runs", "resume_from": study.earlier_results(resume_from), "device": device}
 records = []
+if resume_from:
+    print(f"Of the runs before the finals, from {resume_from}:", file=sys.stderr)
+    print(sweep.adoption(runs, datasets, options["resume_from"]).to_string(header=False), file=sys.stderr)
 if dry_run:
     stand_ins = {(each.coarse, each.fine): study.chosen_architectures[0] for each in REPRESENTATIONS}
     pending = sweep.dry_run(runs + finals(stand_ins), datasets, **options)
     print(pending.to_string(index=False))
     print(f"{len(pending)} runs, about {pending.estimated_seconds.sum() / 60:.0f} minutes one after another")
 else:
-    options |= {"jobs": jobs, "scheduler": scheduler, "only_finished": only_finished}
-    records += sweep.run_sweep(runs, datasets, **options)
-    records += sweep.run_sweep(finals(best_architectures(to_table(records))), datasets, **options)
-    results.write_runs(records)
+    options |= {"jobs": jobs, "scheduler": scheduler, "wait_minutes": wait_minutes, "only_finished": only_finished}
+    results.write_runs(records := sweep.run_sweep(runs, datasets, **options))
+    results.write_runs(refits := sweep.run_sweep(finals(winners_so_far()), datasets, **options))
+    records += refits
 
 # %% [markdown]
 # Trained numbers differ a little from one processor to the next, so the checks here are ranges. A run
@@ -375,7 +440,7 @@ table[["architecture", "coarse", "fine", "selection", "seed", "val_accuracy", "t
 # %%
 if study.is_quick and not (study.is_trial or dry_run or only_finished):
     assert (table.status == "ok").all()
-    accuracy = table.query("selection in ('none', 'gradcam')").set_index(["coarse", "fine"]).test_accuracy
+    accuracy = main_sweep(table).set_index(["coarse", "fine"]).test_accuracy
     assert 25 < accuracy[8, 1] < 50 < accuracy[32, 1] < 80 < accuracy[32, 4]
 
 # %% [markdown]

@@ -23,11 +23,12 @@
 profile: str = "quick"  # "quick": built-in synthetic parts; "paper": the full study
 data: str = ""  # a folder or zip of meshes; empty downloads the data set
 dataset: str = ""  # modelnet10 (the default), modelnet40, or a name for your own data
-output_dir: str = ""  # where results/ and figures/ go; empty leaves it to the profile
+output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search, own
+subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 device: str = "auto"  # or cpu, cuda, cuda:1
 batch_size: int = 0  # 0 is the profile's: 16 for quick, 64 for paper
 limit_gb: float = 0  # extrapolate what needs more; 0 is 1 GB for quick, and what is free for paper
@@ -51,7 +52,7 @@ from mrcnn_study.results import Results
 from mrcnn_study.study import Study
 
 check_parameters(globals())
-study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, experiments=parts)
+study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, parts, subset)
 results = Results(study)
 training_shapes = int(results.counts.train.sum())
 study
@@ -67,9 +68,12 @@ study
 recipe = study.recipe.with_settings(batch_size=batch_size or study.recipe.batch_size or 64)
 shapes = [read_shape(file, "auto") for file in sample_files(study.source, 2 * recipe.batch_size)]
 labels = [str(i % 10) for i in range(len(shapes))]
+grids = {(8, 1), (8, 4), (32, 1), (32, 4), (64, 4), (128, 1)}
+if (study.results / "runs.csv").exists():  # and those of your own
+    grids |= set(zip(results.runs.coarse.tolist(), results.runs.fine.tolist(), strict=True))
 samples = [
-    mrcnn.VoxelDataset.from_voxels([mrcnn.voxelize(shape, coarse, fine) for shape in shapes], labels)
-    for coarse, fine in ((8, 1), (8, 4), (32, 1), (32, 4), (64, 4), (128, 1))
+    mrcnn.VoxelDataset.from_voxels([mrcnn.voxelize(shape, *grid, fill="sealed") for shape in shapes], labels)
+    for grid in sorted(grids)
 ]
 samples
 
@@ -131,7 +135,8 @@ for sample in samples:
         "how": how,
     }
 memory = pd.DataFrame.from_dict(rows, orient="index")
-results.write_table("memory", memory.assign(sample_shapes=len(shapes), seed=0, commit=current_commit()))
+made = memory.assign(sample_shapes=len(shapes), seed=0, commit=current_commit())
+results.add_rows("memory", made, identity=("coarse", "fine", "batch_size", "device"))
 mebibytes = {"step (MiB)": memory.peak_bytes / 2**20, "resident training split (MiB)": memory.resident_bytes / 2**20}
 pd.DataFrame(mebibytes).round(1).join(memory.how)
 

@@ -17,19 +17,21 @@
 #
 # This notebook reads a results folder and nothing else: it needs no data set and no GPU.
 #
-# **Unlike the others, it opens on the `paper` profile**, so what you see are the committed results on
-# the real ModelNet10. Set `profile` to `"quick"` for what notebooks 01 to 03 make by default, or
-# `dataset` to `"featurenet"` for the machining features. What an exhibit shows is said for ModelNet10.
+# **Unlike the others, it opens on the `paper` profile.** Until you have runs of your own, it shows the committed
+# ones on the real ModelNet10, which are the *reference*. After that it shows yours, and compares the two. Set
+# `profile` to `"quick"` for what notebooks 01 to 03 make by default, or `dataset` to `"featurenet"` for the
+# machining features. What an exhibit shows is said for ModelNet10.
 
 # %% tags=["parameters"]
 profile: str = "paper"  # "quick": built-in synthetic parts; "paper": the full study
 data: str = ""  # a folder or zip of meshes; empty downloads the data set
 dataset: str = ""  # modelnet10 (the default), modelnet40, or a name for your own data
-output_dir: str = ""  # where results/ and figures/ go; empty leaves it to the profile
+output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search, own
+subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 
 # %%
 import zlib
@@ -60,10 +62,17 @@ from mrcnn_study.study import Study
 
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
 check_parameters(globals())
-study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, experiments=parts)
-results = Results(study)
+study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, parts, subset)
+has_own_runs, has_reference = ((folder / "runs.csv").exists() for folder in (study.results, study.reference))
+results = Results(study, of_reference=has_reference and not (has_own_runs or study.is_trial))
 is_modelnet10 = study.name == "modelnet10"
-print(study, results.data_note, results.sweep_note, sep="\n")
+print(
+    study,
+    "From the reference" if results.of_reference else "From your runs",
+    results.data_note,
+    results.sweep_note,
+    sep="\n",
+)
 
 # %% [markdown]
 # ## From records to accuracies
@@ -149,6 +158,15 @@ conditions = [
     ("MRCNN, best recipe", finals.query("recipe == 'best' and fine > 1")),
     ("Coarse CNN, best recipe", finals.query("recipe == 'best' and fine == 1")),
 ]
+
+
+def own_label(run):
+    return run.architecture + (f", {run.selection} {100 * run.fraction:g} %" if run.fine > 1 else "")
+
+
+variants = runs.query("recipe == 'own'").groupby(["coarse", "fine", "architecture", "selection", "fraction"])
+experiments = [(own_label(own.iloc[0]), own) for _, own in variants]
+conditions += [(f"Your own: {label}", own) for label, own in experiments]
 measured = []
 for method, own in conditions:
     if own.empty:
@@ -185,7 +203,7 @@ published = [
     {"method": method, "representation": grid, "accuracy": accuracy, "source": "published", "protocol": how}
     for method, grid, accuracy, how in PUBLISHED.get(study.name, [])
 ]
-table2 = pd.DataFrame(published + measured, columns=list(measured[0])).astype({"seeds": "Int64"}).round(2)
+table2 = pd.DataFrame(published + measured, columns=list(measured[0])).astype({"seeds": "Int64"})
 
 
 # %%
@@ -195,7 +213,7 @@ def as_text(values, pattern):
 
 def write_formats(name, table, shown, caption):
     """`table` as CSV, and `shown` as Markdown and LaTeX."""
-    results.write_table(name, table)
+    results.write_table(name, table.round(2))
     write_text(study.results / f"{name}.md", f"{shown.to_markdown(index=False, disable_numparse=True)}\n\n{caption}\n")
     latex = shown.to_latex(index=False, escape=True, caption=caption.replace("%", r"\%").replace("_", r"\_"))
     for symbol, command in {"×": r"$\times$", "³": "$^3$", "±": r"$\pm$"}.items():
@@ -213,7 +231,7 @@ shown = pd.DataFrame(
         "Source": table2.source,
     }
 )
-caption = f"Measured rows: {results.data_note}; {results.sweep_note}. Mean ± deviation over seeds."
+caption = f"Measured rows: {results.data_note}. Mean ± deviation over seeds."
 write_formats("table2", table2, shown.assign(Protocol=table2.protocol.str.partition("; ")[0]), caption)
 shown
 
@@ -222,6 +240,48 @@ shown
 # covers it. A better recipe adds two points, and adds as much to the dense grid: on furniture, the fine
 # level buys nothing.
 #
+# ## Your run beside the reference and the paper
+#
+# Two accuracies agree if yours lies in the reference's 95 % interval, or the paper's in yours. On the official
+# 4,899 meshes you have nine more test shapes than the reference, unless you set `subset`.
+
+# %% tags=["comparison"]
+IN_THE_PAPER = {("MRCNN, paper recipe", "32×4 solid"): 91.3, ("Coarse CNN, paper recipe", "dense 32³ solid"): 92.1}
+
+
+def compared(yours, reference, in_the_paper):
+    yours, reference = (
+        table.query("source == 'measured'").set_index(["method", "representation"]) for table in (yours, reference)
+    )
+    reference, paper = reference.reindex(yours.index), pd.Series(yours.index.map(in_the_paper), yours.index, float)
+
+    def with_interval(rows):
+        return rows.apply(lambda row: f"{row.accuracy:.1f} ({row.low:.1f} to {row.high:.1f})", axis=1)
+
+    def agreement(value, rows):
+        return value.between(rows.low, rows.high).map({True: "yes", False: "NO"}).where((value + rows.low).notna())
+
+    columns = {
+        "yours": with_interval(yours),
+        "reference": with_interval(reference).where(reference.accuracy.notna()),
+        "agrees with it": agreement(yours.accuracy, reference),
+        "paper (published)": paper,
+        "agrees with the paper": agreement(paper, yours),
+    }
+    return pd.DataFrame(columns).astype(object).fillna("").reset_index()
+
+
+# %%
+if has_reference and results.folder.resolve() != study.reference.resolve():
+    reference = Results(study, of_reference=True)
+    comparison = compared(table2, reference.table("table2"), IN_THE_PAPER if is_modelnet10 else {})
+    is_same = reference.about["fingerprints"] == results.about["fingerprints"]
+    note = "The data is the reference's." if is_same else f"The reference is on other data: {reference.data_note}."
+    write_text(study.results / "comparison.md", f"{comparison.to_markdown(index=False)}\n\n{note}\n")
+    print(note)
+    display(comparison)
+
+# %% [markdown]
 # ## Fig. 6: accuracy and memory
 #
 # In panel (a), each marker is one architecture, averaged over its seeds. We have the paper's text and not
@@ -250,8 +310,13 @@ def draw_accuracy(axes):
         axes.annotate("↓ paper's worst: 55", (-0.35, 79.2), color=VERMILION, fontsize=8)
         axes.update_datalim([(0, 79.5), (0, 93)])
         axes.autoscale_view()
-    axes.set_xticks(x, [f"{name}\n{value:.1f}" for name, value in mean.items()])
-    axes.set(xlabel="representation, and our mean accuracy", ylabel="test accuracy (%)", xlim=(-0.4, len(x) - 0.6))
+    ticks = {name: f"{name}\n{value:.1f}" for name, value in mean.items()}
+    for i, (label, own) in enumerate(experiments):
+        ticks.setdefault(name := own.representation.iloc[0], name)
+        place, marker = list(ticks).index(name) + 0.25, "Dp<>Hd"[i % 6]
+        axes.plot(place, own.test_accuracy.mean(), marker, color=ORANGE, label=f"{name}, {label}")
+    axes.set_xticks(range(len(ticks)), list(ticks.values()))
+    axes.set(xlabel="representation, and our mean accuracy", ylabel="test accuracy (%)", xlim=(-0.4, len(ticks) - 0.6))
     axes.set_title("(a) Accuracy across architectures")
     axes.legend(ncols=2, loc="lower right", fontsize=7, columnspacing=0.8, handletextpad=0.4)
 
@@ -270,6 +335,10 @@ def draw_published(axes, values, marker, label):
 # %%
 GPU_CAPACITY_GB = 16
 memory = results.table("memory")
+memory = memory[memory.device == memory.device.iloc[-1]]  # the latest, at the study's batch size if it has that
+usual = memory[memory.batch_size == (study.recipe.batch_size or 64)]
+memory = usual if len(usual) else memory[memory.batch_size == memory.batch_size.iloc[-1]]
+memory = memory.sort_values(["coarse", "fine"], ignore_index=True)
 memory["is_estimate"] = memory.how.str.contains("extrapolated")
 processor, hardware = memory.device[0].split(": ", 1)
 
@@ -284,8 +353,13 @@ def draw_memory(axes):
         edgecolor="#333333",
         linewidth=0.5,
     )
-    axes.bar_label(bars, [f"{value:,.0f}" for value in mebibytes], padding=2)
-    kinds, top = [Patch(color=SKY, label="dense grid"), Patch(color=ORANGE, label="MRCNN")], mebibytes.max()
+    totals = mebibytes + memory.resident_bytes / 2**20
+    axes.bar_label(bars, [f"{value:,.0f}" for value in mebibytes], padding=-12)
+    for place, total in enumerate(totals):
+        axes.annotate(f"{total:,.0f}", (place, total), (0, 5), textcoords="offset points", ha="center")
+    kinds, top = [Patch(color=SKY, label="dense grid"), Patch(color=ORANGE, label="MRCNN")], totals.max()
+    resident = {"marker": "D", "markersize": 4, "linestyle": "", "color": "black"}
+    kinds += axes.plot(totals, label="with the training split", **resident)
     if memory.is_estimate.any():
         kinds.append(Patch(facecolor="white", edgecolor="#333333", hatch="///", label="extrapolated"))
     if processor == "GPU":
@@ -297,7 +371,7 @@ def draw_memory(axes):
     axes.set_title(f"(b) Training memory at batch {memory.batch_size[0]}")
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     axes.tick_params("x", labelsize=8)
-    axes.legend(handles=kinds, loc=(0.02, 0.66))
+    axes.legend(handles=kinds, loc=(0.02, 0.6))
 
 
 @styled
@@ -315,7 +389,8 @@ results.write_figure("fig6", figure_6([draw_accuracy, draw_memory], f"(a) {note_
 
 # %% [markdown]
 # **What it shows.** The paper's climb from 8³ to 128³ is not there, because our 8³ baselines are eight
-# points better than its own. Its claim on memory stands: 32×4 costs about what dense 32³ does. Dense 128³
+# points better than its own. Its claim on memory stands for a training step: 32×4 costs about what dense
+# 32³ does. With the training split, which we keep on the device, it costs about twice that. A step of dense 128³
 # costs 26 times as much, though at this batch size it still fits the GPU.
 #
 # ## The claims
@@ -408,7 +483,7 @@ claims = [
 # with its salient zones emptied, and with random zones of the same size emptied.
 
 # %%
-ablation = runs.query("stage == 'sweep' and kind == 'solid' and representation == '32×4'")
+ablation = runs.query("stage == 'sweep' and recipe == 'paper' and kind == 'solid' and representation == '32×4'")
 salient, random, every = (
     by_architecture(ablation[ablation.selection == name]) for name in ("gradcam", "random", "all")
 )
@@ -558,7 +633,7 @@ if is_modelnet10:
     print(f"Of {is_table.sum()} test tables, {(called_desk.mean(axis=0) > 0.5).sum()} are desks to most runs,", end=" ")
     print(f"and {(called_desk.mean(axis=0) < 0.1).sum()} to fewer than a tenth of them.")
     display((100 * pd.Series(called_desk.mean(axis=1)).groupby(corrected).mean()).round().to_frame("called desk, %"))
-    if (study.results / "proportions.csv").exists():
+    if (results.folder / "proportions.csv").exists():
         display(results.table("proportions").set_index(["class", "split"]).loc[["desk", "table"]])
 
 # %% [markdown]
@@ -568,6 +643,19 @@ if is_modelnet10:
 # the recipe's: there are twice as many tables as desks to train on, and correcting for that moves
 # doubtful shapes towards desk. Runs without the correction, which differ in other ways too, err less.
 #
+# ## The search for the `best` recipe
+#
+# The candidates of notebook 02, by mean accuracy per class on validation data. None saw the test split here.
+
+# %%
+if (results.folder / "search.csv").exists():
+    by_candidate = results.table("search").groupby("architecture", sort=False)
+    candidates = by_candidate[["val_accuracy", "val_voted_accuracy", "val_loss"]].mean().round(3)
+    candidates = candidates.assign(seeds=by_candidate.size()).rename_axis("candidate")
+    results.write_table("candidates", candidates.reset_index())
+    display(candidates)
+
+# %% [markdown]
 # ## How training went
 
 # %%
@@ -665,7 +753,9 @@ if "gradcam" in probed:
     }
     display(pd.Series({name: mean(table).value for name, table in emptied.items()}).round(1).to_frame("accuracy"))
     if study.name == "featurenet":  # a cube's cells that are off the grid's faces belong to its feature
-        display(pd.Series(probed["gradcam"].share_off_faces).round(2).to_frame("share of cells on the feature"))
+        shares = pd.Series(probed["gradcam"].share_off_faces, name="share_on_the_feature").rename_axis("cells")
+        results.write_table("salient_shares", shares.round(2).reset_index())
+        display(shares.round(2).to_frame())
 
 # %% [markdown]
 # **What it shows.** The network does rely on its zones: emptying them costs more than emptying as many

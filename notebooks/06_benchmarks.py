@@ -19,12 +19,12 @@
 # optional extra (`pip install ".[peers]"`), and a peer that is not installed is left out.
 #
 # The `quick` profile times a few synthetic parts, to show how it is done. The `paper` profile measures
-# on ModelNet10 and updates `results/benchmarks.csv`. Run it with nothing else busy on the machine.
+# on ModelNet10 and writes `benchmarks.csv`. Run it with nothing else busy on the machine.
 
 # %% tags=["parameters"]
 profile: str = "quick"  # "quick": built-in synthetic parts; "paper": ModelNet10
 data: str = ""  # a folder or zip of ModelNet10; empty downloads it
-output_dir: str = ""  # where results/ goes; empty leaves it to the profile
+output_dir: str = ""  # where results/ goes; empty is under build/, and "." rewrites the reference
 featurenet: str = ""  # a folder or zip of FeatureNet parts, to time as well
 device: str = "auto"  # of the training benchmarks
 step: str = ""  # folders or zips of STEP parts, with commas between, to time beside cascadio
@@ -32,10 +32,10 @@ tasks: str = "voxelize,formats,train"
 
 # %%
 import os
-import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,6 +43,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import psutil
 import torch
 import trimesh
 from joblib import cpu_count
@@ -202,12 +203,16 @@ def beside_trimesh(name, shapes, size):
 
 # %%
 def in_new_process(task, statement, about):
-    """Wall time with Python's start and the imports, and peak resident memory (from Linux's /proc)."""
-    program = f"import mrcnn; {statement}; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    started = time.perf_counter()
-    kibibytes = int(subprocess.check_output([sys.executable, "-c", program]))
+    """Wall time with Python's start and the imports, and the most resident memory seen every 5 ms."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-c", f"import mrcnn; {statement}"])
+    while process.poll() is None:
+        with suppress(psutil.Error):  # it may just have ended
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.005)
+    assert process.returncode == 0
     note(task, "mrcnn", time.perf_counter() - started, "s", about)
-    note(f"{task}, peak RAM", "mrcnn", kibibytes * 1024 / 1e6, "MB", about)
+    note(f"{task}, peak RAM", "mrcnn", peak / 1e6, "MB", about)
 
 
 @on_threads(1)

@@ -26,7 +26,7 @@ profile: str = "quick"  # "paper" also runs the tasks below: about two and a hal
 tasks: str = "sizes,families,featurenet,furniture,speed"
 featurenet: str = ""  # a folder or zip of FeatureNet's parts, as <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # likewise for furniture and speed; empty downloads it
-output_dir: str = ""  # where results/ and figures/ go; empty leaves it to the profile
+output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
 seeds: int = 3  # of the sizes
 real_seeds: int = 1  # of FeatureNet and ModelNet10
 resume: bool = False  # keep the rows that are there, and make only those that are missing
@@ -38,7 +38,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 import trimesh
 from IPython.display import display
 from manifold3d import Manifold
@@ -55,9 +54,9 @@ from mrcnn.shapes.files import find_shapes
 from mrcnn.storage import write_text
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.narrowness import KINDS, LEVEL_BITS, narrowness
+from mrcnn_study.ledger import Ledger
 from mrcnn_study.measuring import spread, training_peak
 from mrcnn_study.parameters import check_parameters, resolve
-from mrcnn_study.ledger import Ledger
 from mrcnn_study.results import Results
 from mrcnn_study.study import Study, split
 

@@ -26,7 +26,7 @@ profile: str = "quick"  # "paper" runs the tasks below: about an hour and a half
 tasks: str = "mfcad,mixed,shipped,speed"
 mfcad: str = ""  # a folder or zip of MFCAD, by split or with its authors' lists; empty downloads it
 featurenet: str = ""  # a folder or zip of FeatureNet's parts, as <class>/<train|test>/; empty skips it
-output_dir: str = ""  # where results/ and figures/ go; empty leaves it to the profile
+output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
 resume: bool = False  # keep the rows that are there, and make only those that are missing
 device: str = "auto"  # or cpu, cuda, cuda:1
 

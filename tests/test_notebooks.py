@@ -1,8 +1,11 @@
 import os
+import re
+import runpy
 import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import jupytext
@@ -10,11 +13,15 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from cells import run_cells
 from matplotlib.image import imread
 
 import mrcnn
+from mrcnn_study.examples import example_indices
 from mrcnn_study.parameters import check_parameters
 from mrcnn_study.reproduce import SERIES, run_notebook
+from mrcnn_study.study import Study
+from mrcnn_study.sweep import run_sweep
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -49,10 +56,10 @@ def test_nbval_fails_on_a_changed_number_and_on_a_blank_figure(tmp_path):
 @pytest.mark.parametrize(("dataset", "folder"), [("modelnet10", ""), ("featurenet", "featurenet")])
 def test_notebook_04_rewrites_the_committed_tables_and_figures(tmp_path, dataset, folder):
     committed, made = ROOT / "results" / folder, tmp_path / "results" / folder
-    tables = [path.name for pattern in ("table*", "claims.csv") for path in committed.glob(pattern)]
-    shutil.copytree(committed, made, ignore=shutil.ignore_patterns(*tables))
+    patterns = ("table*", "claims.csv", "candidates.csv", "salient_shares.csv")
+    tables = [path.name for pattern in patterns for path in committed.glob(pattern)]
     run_notebook("04_tables_and_figures", tmp_path / "out.ipynb", dataset=dataset, output_dir=str(tmp_path))
-    assert len(tables) == 7
+    assert len(tables) == 8 + bool(folder)
     for name in tables:
         assert (made / name).read_bytes() == (committed / name).read_bytes(), name
     figures = list((tmp_path / "figures" / folder).glob("*.png"))
@@ -77,6 +84,25 @@ def test_papermill_stops_with_a_clear_message(tmp_path, monkeypatch, name, param
         run_notebook(name, tmp_path / "out.ipynb", **parameters)
 
 
+def test_the_documented_experiment_of_ones_own_trains_by_its_rule(parts, tmp_path):
+    example = re.search(r"(?s)```python\n(def highest_cells.*?)```", (ROOT / "docs/reproducing.md").read_text("utf-8"))[
+        1
+    ]
+    (tmp_path / "example.py").write_text(f"import torch\nfrom mrcnn import Architecture\n{example}")
+    given = {"study": Study(epochs=2), "grids": "", "fractions": "", "runs": []}
+    thin, ruled = run_cells("02_train_sweeps", "own", OWN=runpy.run_path(tmp_path / "example.py")["OWN"], **given)[
+        "runs"
+    ]
+    records = run_sweep([thin, replace(ruled, probed=True)], {thin.grid: parts}, tmp_path, device="cpu", jobs=1)
+    assert [(r.architecture, r.selection, r.fraction) for r in records] == [
+        ("thin", "gradcam", 0.4),
+        ("base-max", "highest_cells", 0.2),
+    ]
+    heights = np.flatnonzero(parts.voxels(example_indices(parts)[0]).boundary) // 64
+    refined = np.array(records[1].embeddings["2"][0]["cells"]) // 64
+    assert sorted(refined) == sorted(heights)[-len(refined) :]
+
+
 def test_parameters_can_be_mended_and_later_variables_are_not_parameters():
     namespace = {"In": [], "__annotations__": {"data": str, "epochs": int, "limit": float}, "data": "", "_i": "text"}
     namespace |= {"epochs": 3, "limit": 1, "epoch": 3, "np": np, "accuracy": 93.0}
@@ -98,11 +124,16 @@ def test_mrcnn_reproduce_runs_from_a_wheel(tmp_path):
 
     program = "import mrcnn.cli, mrcnn_study; print(mrcnn.__file__, mrcnn_study.__file__); mrcnn.cli.main()"
     options = "--profile paper --data parts --epochs 2 --seeds 1 --architectures shallow-max --parts sweep,finals"
+    options += " --grids 4x2 --fractions 0.1 --device cpu"
     command = [sys.executable, "-c", program, "reproduce", *options.split()]
     environment = os.environ | {"PYTHONPATH": str(installed)}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count(str(installed)) == 2
     table = pd.read_csv(tmp_path / "build/trial/results/parts/table2.csv")
-    assert table.representation.tolist() == ["32×4 solid", "dense 32³ solid", "8×4 solid", "dense 8³ solid"]
+    assert table.representation.tolist() == [
+        f"{name} solid" for name in ("32×4", "dense 32³", "8×4", "dense 8³", "4×2", "32×4")
+    ]
+    assert table.method.iloc[-1] == "Your own: shallow-max, gradcam 10 %" and table.seeds.max() == 1
+    assert len(pd.read_csv(tmp_path / "build/trial/results/parts/memory.csv").query("coarse == 4")) == 1
     assert result.stdout.count("paper recipe") == 4 and (tmp_path / "build/trial/figures/parts/fig6.png").exists()

@@ -80,11 +80,12 @@ def test_where_the_outputs_go(tmp_path, parts_folder):
     expected = {
         Study(): "build/quick/results",
         Study(output_dir="."): "results/synthetic",
-        Study("paper"): "results",
+        Study("paper"): "build/paper/results",
+        Study("paper", output_dir="."): "results",
         Study("paper", epochs=2): "build/trial/results",
         Study("paper", epochs=2, output_dir="out"): "out/results",
-        Study("paper", str(small_modelnet40(tmp_path / "files"))): "results/modelnet40",
-        Study("paper", str(own)): "results/my-parts",
+        Study("paper", str(small_modelnet40(tmp_path / "files"))): "build/paper/results/modelnet40",
+        Study("paper", str(own)): "build/paper/results/my-parts",
     }
     assert {study: study.show(study.results) for study in expected} == expected
 
@@ -115,7 +116,7 @@ def test_intervals_match_the_binomial_and_are_paired():
 
 def test_architectures_are_chosen_on_validation_data():
     runs = pd.DataFrame({"architecture": ["a", "b"], "val_accuracy": [80, 90], "test_accuracy": [99, 10]})
-    runs = runs.assign(status="ok", stage="sweep", kind="solid", selection="none", coarse=8, fine=1)
+    runs = runs.assign(status="ok", recipe="paper", stage="sweep", kind="solid", selection="none", coarse=8, fine=1)
     assert best_architectures(runs) == {(8, 1): "b"}
 
 
@@ -162,8 +163,39 @@ def test_a_record_is_saved_as_it_was_read(tmp_path):
         assert (tmp_path / path.name).read_bytes() == path.read_bytes()
 
 
-def test_the_readme_shows_the_committed_table_2():
-    shown = (ROOT / "README.md").read_text()
-    for row in pd.read_csv(ROOT / "results" / "table2.csv").itertuples():
-        lines = [line for line in shown.splitlines() if f"| {row.method} " in line and row.representation in line]
-        assert any(f" {row.accuracy:.1f} " in line for line in lines), row
+def test_the_readme_shows_rows_of_the_committed_table_2():
+    def rows(path):
+        cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in path.read_text("utf-8").splitlines()]
+        return {tuple(row[:6]) for row in cells if {"measured", "published"} & set(row)}
+
+    shown = rows(ROOT / "README.md")
+    assert len(shown) > 6 and shown <= rows(ROOT / "results" / "table2.md")
+
+
+def test_two_data_folders_of_one_name_keep_their_results_apart(tmp_path):
+    first, second = (str(mrcnn.write_parts(tmp_path / side / "parts", n, 1)) for side, n in (("a", 1), ("b", 2)))
+    for folder in (first, second):
+        Results(study := Study("paper", folder)).write_data([study.voxels(grid(8, 4))])
+    assert [Results(Study("paper", folder)).counts.train.sum() for folder in (first, second)] == [6, 12]
+
+
+def test_the_subset_is_the_data_without_its_large_files(tmp_path):
+    small, whole = (mrcnn.write_parts(tmp_path / name, 2, 1) for name in ("small", "whole"))
+    mesh = next(whole.glob("large_hole/test/*")).read_text()
+    (whole / "large_hole/test/a.off").write_text(mesh + " " * 2**22)
+    studies = (Study("paper", str(small)), Study("paper", str(whole), subset=True), Study("paper", str(whole)))
+    reference, subset, official = (study.voxels(grid(8, 4)).fingerprint for study in studies)
+    assert reference == subset != official
+
+
+def test_a_run_agrees_only_within_the_interval():
+    def table(*rows):
+        columns = ["method", "accuracy", "low", "high"]
+        return pd.DataFrame(rows, columns=columns).assign(representation="8×4", source="measured")
+
+    yours = table(("a", 90, 88, 92), ("b", 80, 78, 82), ("c", 70, 68, 72))
+    reference = table(("b", 83, 81, 85), ("a", 91, 89, 93))
+    compared = run_cells("04_tables_and_figures", "comparison")["compared"]
+    found = compared(yours, reference, {("a", "8×4"): 93, ("b", "8×4"): 81})
+    assert found["agrees with it"].tolist() == ["yes", "NO", ""]
+    assert found["agrees with the paper"].tolist() == ["NO", "yes", ""]

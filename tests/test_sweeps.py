@@ -1,6 +1,7 @@
 import json
+import os
+import re
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -16,10 +17,13 @@ import mrcnn
 from mrcnn.recipe import RECIPES
 from mrcnn.training import Trainer
 from mrcnn_study.checkpoints import load_checkpoint, save_checkpoint
+from mrcnn_study.cluster import _seats
 from mrcnn_study.measuring import peak_bytes, training_peak
 from mrcnn_study.records import to_table
+from mrcnn_study.results import Results
 from mrcnn_study.runs import Run, grid
-from mrcnn_study.sweep import dry_run, run_sweep
+from mrcnn_study.study import Study
+from mrcnn_study.sweep import adoption, dry_run, run_sweep
 
 GRID = grid(8, 4)
 
@@ -69,7 +73,7 @@ def test_a_killed_sweep_resumes_to_the_same_result(parts, tmp_path, epochs_train
         process = start_sweep(stack, parts, folder, "runs(epochs=25)")
         wait_for(lambda: any(folder.glob("*.checkpoint")))
         time.sleep(0.4)
-        process.send_signal(signal.SIGKILL)
+        process.kill()
     (resumed,) = sweep(runs(epochs=25), parts, folder)
     assert epochs_trained[0] > 0 and not any(folder.glob("*.checkpoint"))
     assert outcome(resumed) == outcome(*sweep(runs(epochs=25), parts, tmp_path / "whole"))
@@ -145,35 +149,70 @@ def test_several_runs_at_once_on_this_machine(parts, tmp_path):
         assert found.key == expected.key and found.loss_curve == pytest.approx(expected.loss_curve, abs=0.1)
 
 
-def test_a_dask_cluster_finishes_though_a_worker_is_killed(parts, tmp_path):
-    contact = tmp_path / "scheduler.json"
+def test_a_damaged_record_or_checkpoint_is_set_aside_and_trained_again(parts, tmp_path):
+    (first,) = sweep(runs(), parts, tmp_path)
+    whole = (record := tmp_path / f"{first.key}.json").read_text()
+    for damaged in (whole[:99], re.sub(r'"predictions".*\n', "", whole)):
+        record.write_text(damaged)
+        record.with_suffix(".checkpoint").write_text("half a checkpoint")
+        with pytest.warns(UserWarning, match="is damaged"):
+            assert outcome(*sweep(runs(), parts, tmp_path)) == outcome(first)
+    assert len(list(tmp_path.glob("*set-aside*"))) == 4
+
+
+def test_resume_from_says_what_it_adopts_and_why_not_the_rest(parts, tmp_path):
+    sweep(runs(2), parts, tmp_path)
+    sweep(runs(epochs=1), parts.subset(range(1, len(parts))), tmp_path)
+    found = adoption(runs(3) + runs(epochs=1) + runs(weight_decay=0), {GRID: parts}, tmp_path).runs
+    causes = {"adopted": 2, "not run": 1, "other data": 1, "other settings": 1}
+    assert {cause: found.filter(like=cause).item() for cause in causes} == causes
+
+
+def test_results_accumulate_and_are_pooled_only_with_their_like(parts, tmp_path):
+    results = Results(Study("paper", dataset="parts", output_dir=str(tmp_path)))
+    vars(results)["about"] = {"fingerprints": {}}
+    for chosen in (runs(2), runs(fraction=0.2), runs(epochs=1), runs(), []):
+        results.write_runs(sweep(chosen, parts, tmp_path))
+    assert len(results.table("runs")) == 4
+    assert sorted(zip(results.runs.fraction, results.runs.seed, strict=True)) == [(0.2, 0), (0.4, 0), (0.4, 1)]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The address of a scheduler on the loopback, and a function that adds a worker."""
+    contact, private = tmp_path / "scheduler.json", ("--host", "127.0.0.1", "--no-dashboard")
+    private += ("--dashboard-address", "127.0.0.1:0")
     with ExitStack() as stack:
-        private = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
         start(stack, "-m", "dask", "scheduler", "--port", 0, "--scheduler-file", contact, *private)
         wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
         address = json.loads(contact.read_text())["address"]
-        workers = [
-            start(
-                stack,
-                "-m",
-                "dask",
-                "worker",
-                address,
-                "--no-nanny",
-                "--nthreads",
-                1,
-                "--local-directory",
-                tmp_path / name,
-                *private,
-            )
-            for name in "ab"
-        ]
-        client = start_sweep(stack, parts, tmp_path / "runs", "runs(4, epochs=8)", f"scheduler={address!r}")
-        wait_for(lambda: any((tmp_path / "a").rglob("*.checkpoint")))
-        workers[0].kill()
-        assert client.wait(180) == 0
-    records = sweep(runs(4, epochs=8), parts, tmp_path / "runs", only_finished=True)
-    assert [record.status for record in records] == ["ok"] * 4
+        worker = ("-m", "dask", "worker", address, "--no-nanny", "--nthreads", 3, *private, "--local-directory")
+        yield address, lambda name: start(stack, *worker, tmp_path / name)
+
+
+def test_a_run_that_kills_its_workers_fails_alone_and_models_come_home(parts, tmp_path, cluster, monkeypatch):
+    def deadly(_network):
+        os._exit(1)
+
+    address, add_worker = cluster
+    workers, sound = [add_worker(name) for name in "abc"], runs(4, stage="final")
+    monkeypatch.setattr("mrcnn_study.cluster.MOST_DEATHS", 2)
+    chosen = [replace(sound[0], rule=deadly), *sound]
+    failed, *records = sweep(chosen, parts, tmp_path / "runs", scheduler=address)
+    assert "killed each time" in failed.status
+    for found, expected in zip(records, sweep(sound, parts, tmp_path / "alone"), strict=True):
+        assert found.loss_curve == pytest.approx(expected.loss_curve, abs=0.005)  # though workers have threads
+    model = mrcnn.load(tmp_path / "runs" / f"{records[0].key}.safetensors")
+    assert model.score(parts.split("test")) == records[0].test_accuracy
+
+    for worker in workers:
+        worker.kill()
+    with pytest.raises(mrcnn.InputError, match="no worker for 0.02 minutes"):
+        sweep(runs(), parts, tmp_path / "runs", scheduler=address, wait_minutes=0.02)
+
+
+def test_workers_that_share_hardware_take_different_seats():
+    assert _seats({"a": "node 1", "b": "node 2", "c": "node 1"}) == {"a": (0, 2), "b": (0, 1), "c": (1, 2)}
 
 
 def test_the_peak_counts_torchs_live_allocations():

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import mrcnn
+from mrcnn import device
 from mrcnn.device import CPU
 from mrcnn.gradcam import GradCAM
 from mrcnn.inference import probabilities, selected
@@ -77,3 +78,14 @@ def test_voting_is_the_mean_over_the_shape_and_its_views(parts, paper_model):
     assert 0 < count < 11
     voter = replace(model, recipe=recipe.with_settings(views=12))
     assert voter.predict(parts.voxels(0)).probability[0] == pytest.approx(voted[0].max(), abs=1e-5)
+
+
+def test_a_gpu_that_this_torch_cannot_run_on_is_not_taken(monkeypatch):
+    def too_old(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", too_old)
+    monkeypatch.setattr(device, "_has_usable_gpu", device._has_usable_gpu.__wrapped__)  # past its cache
+    with pytest.warns(UserWarning, match="no kernel image"):
+        assert device.choose_device("auto") == device.CPU

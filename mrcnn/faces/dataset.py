@@ -48,7 +48,7 @@ class FaceStore(Store):
     def stack(grids: Sequence[FacedVoxels], names: Sequence[str]) -> "FaceStore":
         parts = [grid.graph._asdict() | vars(grid) for grid in grids]
         counts = np.array([[len(part[name]) for name, _ in _ROWS] for part in parts])
-        arrays = {name: np.concatenate([part[name] for part in parts]) for pair in _ROWS for name in pair}
+        arrays: Any = {name: np.concatenate([part[name] for part in parts]) for pair in _ROWS for name in pair}
         return FaceStore(**Store.stack(grids, names).as_dict() | arrays, counts=counts)
 
     @cached_property

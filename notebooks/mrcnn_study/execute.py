@@ -12,14 +12,14 @@ from filelock import FileLock
 from mrcnn.classifier import Classifier
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import describe_device
-from mrcnn.errors import DivergedError
+from mrcnn.errors import DivergedError, InputError
 from mrcnn.inference import accuracy, probabilities
 from mrcnn.training import Trainer
 from mrcnn_study import probes
 from mrcnn_study.checkpoints import load_checkpoint, save_checkpoint
 from mrcnn_study.examples import snapshot_epochs
 from mrcnn_study.provenance import current_commit
-from mrcnn_study.records import DIVERGED, OK, Record, finished_record
+from mrcnn_study.records import DIVERGED, OK, Record, finished_record, set_aside
 from mrcnn_study.runs import Run
 
 GPU_CHECKPOINT_SECONDS = 5  # an epoch there can take less time than saving it
@@ -34,6 +34,8 @@ def execute(
     with FileLock(folder / f".{record.key}.lock"):
         if finished := finished_record(folder, record.key):
             return finished
+        if _is_damaged(path := folder / f"{record.key}.json"):
+            set_aside(path, "is damaged")
         record.device, record.commit, record.status = describe_device(device), current_commit(), OK
         checkpoint = folder / f"{record.key}.checkpoint"
         try:
@@ -53,13 +55,26 @@ def execute(
     return record
 
 
+def _is_damaged(unfinished: Path) -> bool:
+    """Unless it is the record of a failure."""
+    try:
+        return not str(Record.load(unfinished).status).startswith("failed")
+    except InputError:
+        return True
+
+
 def _train(
     run: Run, data: VoxelDataset, record: Record, checkpoint: Path, device: torch.device, on_epoch: Callable[[], object]
 ) -> Trainer:
     validation = None if run.stage == "final" else data.split("validation")
-    trainer = Trainer(data.split("train" if run.stage == "final" else "fit"), run.recipe, run.seed, device)
-    epochs = trainer.schedule.epochs
-    embeddings = load_checkpoint(checkpoint, trainer) if checkpoint.exists() else {}
+    trainer = Trainer(
+        data.split("train" if run.stage == "final" else "fit"), run.recipe, run.seed, device, rule=run.rule
+    )
+    epochs, embeddings = trainer.schedule.epochs, {}
+    try:
+        embeddings = load_checkpoint(checkpoint, trainer)
+    except InputError:  # its checksum is tested before anything is restored
+        set_aside(checkpoint, "is damaged")
     saved = time.monotonic()
     for epoch in trainer.epochs():
         if validation:

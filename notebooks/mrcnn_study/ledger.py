@@ -1,6 +1,7 @@
 """Tables that grow a row at a time, so that a long notebook can stop and resume."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -20,8 +21,8 @@ class Ledger:
     resume: bool
     digits: int = 2
 
-    def table(self, name: str, study: Study | None = None) -> pd.DataFrame:
-        path = (study or self.study).results / self.folder / f"{name}.csv"
+    def table(self, name: str, results: Path | None = None) -> pd.DataFrame:
+        path = (results or self.study.results) / self.folder / f"{name}.csv"
         return pd.read_csv(path, dtype={"commit": str, "data": str}) if path.exists() else pd.DataFrame()
 
     def is_wanted(self, name: str, **key: Any) -> bool:
@@ -36,7 +37,7 @@ class Ledger:
 
     def shown(self, name: str, *columns: str) -> pd.DataFrame:
         """This run's rows or, in the quick profile, the committed ones."""
-        rows = self.table(name, Study("paper") if self.study.is_quick else None)
+        rows = self.table(name, Study("paper").reference if self.study.is_quick else None)
         return rows[list(columns)] if columns and len(rows) else rows
 
 

@@ -10,7 +10,6 @@ from mrcnn.device import mixed_precision
 from mrcnn.gradcam import GradCAM
 from mrcnn.inference import selected
 from mrcnn.networks import MRCNN
-from mrcnn.selection import make_score
 from mrcnn.training import Trainer
 from mrcnn_study.examples import example_indices
 from mrcnn_study.records import Embedding, Record
@@ -18,7 +17,7 @@ from mrcnn_study.records import Embedding, Record
 
 def prepared(trainer: Trainer, data: VoxelDataset) -> Resident:
     """Other shapes than the trainer's, with their cells chosen by its network as it is now."""
-    return selected(data, trainer.recipe, make_score(trainer.recipe.selection, trainer.network), trainer.device)
+    return selected(data, trainer.recipe, trainer.rule(trainer.network), trainer.device)
 
 
 def embeddings(trainer: Trainer, data: VoxelDataset) -> list[Embedding]:

@@ -1,20 +1,25 @@
 """What a run leaves behind: one JSON file, named by its key, so that folders merge by copying."""
 
 import json
+import uuid
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
 import pandas as pd
 
+from mrcnn.errors import InputError
 from mrcnn.storage import reading, write_text
 
 OK, DIVERGED = "ok", "failed: diverged"
+# Runs that agree in these are one run, made again.
+IDENTITY = ("stage", "recipe", "architecture", "coarse", "fine", "kind", "selection", "fraction", "seed", "epochs")
 COLUMNS = (
-    *("dataset", "stage", "recipe", "architecture", "coarse", "fine", "kind", "selection", "seed", "epochs"),
-    *("val_accuracy", "test_accuracy", "voted_accuracy", "n_train", "n_test", "seconds", "device", "commit"),
-    *("status", "data", "key"),
+    *("dataset", *IDENTITY, "val_accuracy", "test_accuracy", "voted_accuracy", "n_train", "n_test", "seconds"),
+    *("device", "commit", "status", "data", "key"),
 )
 
 
@@ -72,6 +77,11 @@ class Record:
     predictions_without_scattered: list[int] | None = None
     share_off_faces: dict[str, float] | None = None
 
+    @property
+    def fraction(self) -> float:
+        """The share of the boundary cells that is refined."""
+        return {"none": 0, "all": 1}.get(self.selection, (self.settings or {}).get("fraction", np.nan))
+
     def save(self, folder: Path) -> None:
         """A line a field, so that a diff is short."""
         fields = {name: value for name, value in vars(self).items() if value is not None}
@@ -85,22 +95,33 @@ class Record:
 
 
 def finished_record(folder: Path, key: str) -> Record | None:
-    """A failure that another try could mend does not count as finished."""
-    path = folder / f"{key}.json"
-    record = Record.load(path) if path.exists() else None
-    return record if record and record.status in (OK, DIVERGED) else None
+    """A damaged record does not count as finished, and neither does a failure that another try could mend."""
+    try:
+        record = Record.load(folder / f"{key}.json")
+    except InputError:
+        return None
+    is_whole = record.status == OK and record.loss_curve and (record.predictions or record.stage == "search")
+    return record if record.key == key and (is_whole or record.status == DIVERGED) else None
+
+
+def set_aside(path: Path, cause: str) -> None:
+    """Rename a file that cannot be used, if it is there, so that it is made again and yet not lost."""
+    if path.exists():
+        kept = path.rename(path.with_name(f"{path.name}.set-aside-{uuid.uuid4().hex[:6]}"))
+        warnings.warn(f"{path} {cause}, and is now {kept.name}", stacklevel=2)
 
 
 def to_table(records: Sequence[Record], columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
-    table = pd.DataFrame([vars(record) for record in records], columns=list(columns))
-    scores = {name: float for name in columns if name.endswith(("accuracy", "loss", "seconds"))}
+    table = pd.DataFrame([vars(record) | {"fraction": record.fraction} for record in records], columns=list(columns))
+    scores = {name: float for name in columns if name.endswith(("accuracy", "loss", "seconds", "fraction"))}
     counts = {name: "Int64" for name in columns if name.startswith("n_")}
     return table.astype(scores | counts)
 
 
 def main_sweep(runs: pd.DataFrame) -> pd.DataFrame:
     """The finished runs of the method as published, and of its dense baselines."""
-    return runs.query("status == 'ok' and stage == 'sweep' and kind == 'solid' and selection in ('none', 'gradcam')")
+    published = runs.query("recipe == 'paper' and kind == 'solid' and selection in ('none', 'gradcam')")
+    return published.query("status == 'ok' and stage == 'sweep'")
 
 
 def best_architectures(runs: pd.DataFrame) -> dict[tuple[int, int], str]:

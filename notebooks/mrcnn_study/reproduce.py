@@ -51,17 +51,19 @@ def run_notebook(name: str, output: Path, **parameters: Any) -> None:
         raise InputError(f"{name}: {cause}") from None
 
 
-def reproduce(study: Study, **sweep_parameters: Any) -> str:
+def reproduce(study: Study, device: str = "auto", **sweep_parameters: Any) -> str:
     """Run notebooks 01 to 04, and return Table 2 and where the outputs are."""
     study.source  # noqa: B018  # download here, where the progress bar is seen
     executed = study.cache.parent / "notebooks" / study.name
-    shared = asdict(study)
+    shared, on = asdict(study), {"device": device}
     shared["parts"] = shared.pop("experiments")
     for name in SERIES:
         print(f"Running {name}.ipynb", file=sys.stderr, flush=True)
-        extra = sweep_parameters if name == "02_train_sweeps" else {}
+        extra = {"02_train_sweeps": sweep_parameters | on, "03_memory_profile": on}.get(name, {})
         run_notebook(name, executed / f"{name}.ipynb", **shared, **extra)
     table = _without_last_column((study.results / "table2.md").read_text("utf-8"))
+    if (comparison := study.results / "comparison.md").exists():
+        table += f"\n\nBeside the reference and the paper\n\n{comparison.read_text('utf-8')}"
     places = {"Tables": study.results, "Figures": study.figures, "Executed notebooks": executed}
     lines = [f"{title}: {study.show(path)}/" for title, path in places.items()]
     return "\n".join(["\nTable 2\n", table, "", *lines])

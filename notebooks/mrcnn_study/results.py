@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.errors import InputError
@@ -19,7 +20,7 @@ from mrcnn.voxels.grid import representation
 from mrcnn.voxels.settings import GridSettings
 from mrcnn_study.examples import example_indices
 from mrcnn_study.modelnet import count_shapes
-from mrcnn_study.records import COLUMNS, Record, to_table
+from mrcnn_study.records import COLUMNS, IDENTITY, Record, set_aside, to_table
 from mrcnn_study.study import Study
 
 _WRITTEN_BY = {
@@ -33,10 +34,15 @@ _WRITTEN_BY = {
 @dataclass(frozen=True)
 class Results:
     study: Study
+    of_reference: bool = False  # read the committed results; what is written still goes to the study's folder
+
+    @property
+    def folder(self) -> Path:
+        return self.study.reference if self.of_reference else self.study.results
 
     def path(self, name: str) -> Path:
         """An input, which must exist."""
-        path = self.study.results / name
+        path = self.folder / name
         if not path.exists():
             notebook = _WRITTEN_BY.get(Path(name).parts[0].removesuffix(".csv"), "01_voxelize")
             raise InputError(
@@ -49,6 +55,15 @@ class Results:
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         write_text(self.study.results / f"{name}.csv", to_csv(table))
+
+    def add_rows(self, name: str, table: pd.DataFrame, identity: Sequence[str]) -> None:
+        """Earlier rows stay, unless a new one equals them in the columns of `identity`."""
+        self.study.cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.study.cache / "results.lock"):  # two notebooks may write at once
+            if (self.folder / f"{name}.csv").exists():
+                table = pd.concat([self.table(name), table])[table.columns].astype(table.dtypes.to_dict())
+            table = table.drop_duplicates("key", keep="last") if "key" in table else table
+            self.write_table(name, table.drop_duplicates(list(identity), keep="last"))
 
     @styled
     def write_figure(self, name: str, figure: Picture) -> Picture:
@@ -68,7 +83,11 @@ class Results:
             "classes": data.classes,
             "counts": count_shapes(self.study.name, labels, data.is_test.tolist()),
             "fingerprints": {f"{each.coarse}x{each.fine}": each.fingerprint for each in datasets},
+            "listing": self.study.listing,
         }
+        if earlier.exists() and json.loads(earlier.read_bytes())["fingerprints"] != about["fingerprints"]:
+            for name in ("runs.csv", "search.csv"):  # their predictions are of other shapes
+                set_aside(self.study.results / name, "is of other data")
         write_text(self.study.results / "dataset.json", json.dumps(about, indent=1) + "\n")
         shapes = pd.DataFrame({"file": data.names, "label": data.labels})[data.is_test]
         self.write_table("test_shapes", shapes)
@@ -83,14 +102,16 @@ class Results:
         return data
 
     def write_runs(self, records: Sequence[Record]) -> None:
-        """Keep every record, and list the search apart, since it never sees the test split."""
+        """Add these to the runs that are there. List the search apart, since it never sees the test split."""
         for record in records:
             record.save(self.study.results / "runs")
         if searched := [record for record in records if record.stage == "search"]:
             table = to_table(searched, [*COLUMNS, "val_voted_accuracy", "val_loss"])
-            self.write_table("search", table.drop(columns=["test_accuracy", "voted_accuracy", "n_test"]).round(4))
+            self.add_rows(
+                "search", table.drop(columns=["test_accuracy", "voted_accuracy", "n_test"]).round(4), IDENTITY
+            )
         if scored := [record for record in records if record.stage != "search"]:
-            self.write_table("runs", to_table(scored).round(4))
+            self.add_rows("runs", to_table(scored).round(4), IDENTITY)
 
     @cached_property
     def about(self) -> dict[str, Any]:
@@ -107,10 +128,16 @@ class Results:
 
     @cached_property
     def runs(self) -> pd.DataFrame:
+        """Of each recipe, those of one length: the study's own, or else the longest."""
         runs = self.table("runs")
+        longest = runs.groupby("recipe").epochs.transform("max")
+        is_asked = runs.epochs == np.where(
+            runs.recipe.isin(["paper", "own"]), self.study.recipe.epochs or 0, self.study.epochs
+        )
+        runs = runs[is_asked | (runs.epochs == longest) & ~is_asked.groupby(runs.recipe).transform("any")].copy()
         runs["representation"] = list(map(representation, runs.coarse, runs.fine))
-        expected = [self.about["fingerprints"].get(f"{c}x{f}") for c, f in zip(runs.coarse, runs.fine, strict=True)]
-        if ((runs.kind == "solid") & (runs.data != expected)).any():
+        expected = (runs.coarse.astype(str) + "x" + runs.fine.astype(str)).map(self.about["fingerprints"])
+        if ((runs.kind == "solid") & expected.notna() & (runs.data != expected)).any():
             raise InputError("the runs are of other data: run notebooks/02_train_sweeps.ipynb first")
         return runs
 
@@ -128,7 +155,7 @@ class Results:
 
     @property
     def sweep_note(self) -> str:
-        sweep = self.runs[self.runs.stage == "sweep"]
+        sweep = self.runs.query("stage == 'sweep' and recipe == 'paper'")
         sizes = {
             "architecture": sweep.architecture.nunique(),
             "seed": sweep.seed.nunique(),

@@ -1,11 +1,13 @@
 """One training run of the study, and the grids that the paper compares."""
 
 import hashlib
+import inspect
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.recipe import Recipe
+from mrcnn.selection import Rule
 from mrcnn.voxels.settings import GridSettings
 from mrcnn_study.records import Record
 
@@ -36,10 +38,18 @@ class Run:
     recipe: Recipe
     seed: int
     probed: bool = False  # also records embeddings and the deletion test
+    rule: Rule | None = None  # ranks the cells in Grad-CAM's place
+    rule_source: str = field(init=False)  # a worker could not look it up
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rule_source", inspect.getsource(self.rule) if self.rule else "")
 
     def key(self, fingerprint: str) -> str:
         """A hash of everything that decides the result, on the data set with this fingerprint."""
         settings = asdict(self)
+        del settings["rule"]
+        if not self.rule:
+            del settings["rule_source"]
         if self.recipe.augment == "embedding":  # the committed runs' keys name neither this setting nor the next
             del settings["recipe"]["augment"]
         if self.grid.fill == "sealed":
@@ -57,8 +67,9 @@ class Run:
             coarse=data.coarse,
             fine=data.fine,
             kind=data.kind,
-            selection=self.recipe.selection if data.fine > 1 else "none",
+            selection="none" if data.fine == 1 else self.rule.__name__ if self.rule else self.recipe.selection,
             seed=self.seed,
             epochs=self.recipe.epochs,
             data=data.fingerprint,
+            settings=asdict(self.recipe),
         )

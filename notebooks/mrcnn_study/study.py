@@ -1,5 +1,7 @@
 """A notebook's parameters, resolved: which data, which runs, and where the outputs go."""
 
+import hashlib
+import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,9 +21,11 @@ from mrcnn_study.parameters import resolve
 from mrcnn_study.showpieces import QUICK_CLASSES
 
 PROFILES = ("quick", "paper")
-EXPERIMENTS = ("sweep", "ablation", "controls", "finals", "best", "search")
+EXPERIMENTS = ("sweep", "ablation", "controls", "finals", "best", "search", "own")
 FAMILY = ("base-max", "base-avg", "shallow-max", "shallow-avg", "wide-max", "wide-avg")
 SYNTHETIC = "synthetic"
+CHECKOUT = Path(__file__).parents[2]
+ABSENT_FROM_BYTES = 4 * 2**20  # the reference's copy of ModelNet10 lacks the files of this size or more
 TITLES = {
     SYNTHETIC: "synthetic slotted parts",
     "modelnet10": "ModelNet10",
@@ -42,6 +46,7 @@ class Study:
     seeds: int = 0
     architectures: str = ""
     experiments: str = ""  # the notebooks' parameter `parts`
+    subset: bool = False  # only the meshes that the reference has
 
     def __post_init__(self) -> None:
         require_choice("profile", self.profile, PROFILES)
@@ -95,6 +100,18 @@ class Study:
     def figures(self) -> Path:
         return self._output("figures")
 
+    @property
+    def reference(self) -> Path:
+        """The committed results on this data set. A wheel has none."""
+        return CHECKOUT / "results" / ("" if self.name == "modelnet10" else self.name)
+
+    @cached_property
+    def listing(self) -> str:
+        """Tells data sets of one name apart, by their files' names and sizes."""
+        files = sorted((Path(name).name, file.stamp()[0]) for name, file in find_shapes(self.source).items())
+        kept = [file for file in files if not self.subset or file[1] < ABSENT_FROM_BYTES]
+        return hashlib.sha256(ascii(kept).encode()).hexdigest()[:8]
+
     def earlier_results(self, resume_from: str) -> Path | None:
         """The run records of the results folder named by `resume_from`."""
         if not resume_from:
@@ -104,7 +121,8 @@ class Study:
         return folder
 
     def voxels(self, grid: GridSettings) -> VoxelDataset:
-        return VoxelDataset.from_folder(self.source, **vars(grid), cache=self.cache / "voxels")
+        data = VoxelDataset.from_folder(self.source, **vars(grid), cache=self.cache / "voxels")
+        return data.subset([data.files[name][1][0] < ABSENT_FROM_BYTES for name in data.names]) if self.subset else data
 
     @property
     def chosen_experiments(self) -> tuple[str, ...]:
@@ -138,11 +156,16 @@ class Study:
         return f"The {self.profile} profile on {self.title}, with its outputs in {where}"
 
     def _output(self, kind: str) -> Path:
-        default = "build/quick" if self.is_quick else "build/trial" if self.is_trial else ""
+        """Never the reference, unless `output_dir` names the repository."""
+        default = "build/quick" if self.is_quick else "build/trial" if self.is_trial else "build/paper"
         folder = resolve(self.output_dir or default)
         # Even when pointed at the repository, the quick profile leaves the paper's results alone.
         on_top = self.name == "modelnet10" or (self.is_quick and folder.resolve() != resolve().resolve())
-        return folder / kind / ("" if on_top else self.name)
+        subfolder = "" if on_top else self.name
+        if self.data and (about := folder / "results" / subfolder / "dataset.json").exists():
+            is_taken = json.loads(about.read_bytes()).get("listing", self.listing) != self.listing
+            subfolder = f"{self.name}-{self.listing}" if is_taken else subfolder
+        return folder / kind / subfolder
 
 
 def split(listing: str) -> tuple[str, ...]:

@@ -1,10 +1,7 @@
 """Running a list of runs: in this process, on this machine's cores and GPUs, or on a Dask cluster."""
 
-import io
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
@@ -14,17 +11,18 @@ from tqdm import tqdm
 
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import choose_device
-from mrcnn.errors import InputError, require_integer
+from mrcnn.errors import require_integer
 from mrcnn.recipe import Recipe
 from mrcnn.training import Trainer
 from mrcnn.voxels.settings import GridSettings
+from mrcnn_study.cluster import on_cluster
 from mrcnn_study.execute import execute
 from mrcnn_study.measuring import spread
-from mrcnn_study.records import Record, finished_record, to_table
+from mrcnn_study.records import IDENTITY, Record, finished_record, to_table
 from mrcnn_study.runs import Run
 
 Datasets = Mapping[GridSettings, VoxelDataset]
-CORES_PER_JOB = 4
+CORES_PER_JOB, WAIT_MINUTES = 4, 60
 
 
 def run_sweep(
@@ -37,10 +35,12 @@ def run_sweep(
     scheduler: str = "",
     resume_from: Path | None = None,
     only_finished: bool = False,
+    wait_minutes: float = WAIT_MINUTES,
 ) -> list[Record]:
     """A record for each run, training only those that `folder` and `resume_from` do not hold.
 
-    `jobs` runs go at once (0: one a GPU, or one to four cores). `scheduler` is a Dask address.
+    `jobs` runs go at once (0: one a GPU, or one to four cores). `scheduler` is a Dask address, whose
+    cluster may be without workers for `wait_minutes`.
     """
     require_integer("jobs", jobs, 0)
     keys = [run.key(datasets[run.grid].fingerprint) for run in runs]
@@ -54,11 +54,12 @@ def run_sweep(
         total = sum(map(_work, pending))
         with tqdm(total=total, desc=f"{len(pending)} runs", bar_format=layout, mininterval=1, smoothing=0) as bar:
             if scheduler or jobs > 1:
-                finished = _on_dask(pending, datasets, folder, device, jobs, scheduler, bar)
+                longest_first = sorted(pending, key=_work, reverse=True)
+                for run, record in on_cluster(longest_first, datasets, folder, device, jobs, scheduler, wait_minutes):
+                    records[record.key] = record
+                    bar.update(_work(run))
             else:
-                finished = _in_process(pending, datasets, folder, device, bar)
-            for record in finished:
-                records[record.key] = record
+                records |= {record.key: record for record in _in_process(pending, datasets, folder, device, bar)}
     return [records[key] for key in keys if key in records]
 
 
@@ -89,6 +90,26 @@ def dry_run(
     return to_table(records, columns).assign(estimated_seconds=estimates)
 
 
+def adoption(runs: Sequence[Run], datasets: Datasets, resume_from: Path) -> pd.DataFrame:
+    """How many of the runs `resume_from` supplies, and why it does not supply the others."""
+    earlier = [record for path in resume_from.glob("*.json") if (record := finished_record(resume_from, path.stem))]
+    alike = {tuple(row): record for row, record in zip(to_table(earlier, IDENTITY).values, earlier, strict=True)}
+
+    def outcome(run: Run) -> str:
+        wanted = run.blank_record(datasets[run.grid])
+        if finished_record(resume_from, wanted.key):
+            return "adopted"
+        if (resume_from / f"{wanted.key}.json").exists():
+            return "its record there is damaged, or of a failure"
+        if (found := alike.get(tuple(to_table([wanted], IDENTITY).values[0]))) is None:
+            return "it was not run there"
+        if found.data != wanted.data:
+            return "it ran on other data there; for the reference's ModelNet10, set subset"
+        return "it ran with other settings there"
+
+    return pd.Series(map(outcome, runs), name="outcome").value_counts().to_frame("runs")
+
+
 def _finished(key: str, folder: Path, resume_from: Path | None) -> Record | None:
     return finished_record(folder, key) or (finished_record(resume_from, key) if resume_from else None)
 
@@ -103,59 +124,3 @@ def _in_process(runs: list[Run], datasets: Datasets, folder: Path, device: str, 
         done, share = bar.n + _work(run), _work(run) // run.recipe.epochs if run.recipe.epochs else 0
         yield execute(run, datasets[run.grid], folder, choose_device(device), partial(bar.update, share))
         bar.update(done - bar.n)
-
-
-def _on_dask(
-    runs: list[Run], datasets: Datasets, folder: Path, device: str, jobs: int, scheduler: str, bar: tqdm
-) -> Iterator[Record]:
-    import dask
-    from distributed import Client, KilledWorker, as_completed
-
-    if any(run.recipe.augment == "voxels" for run in runs):
-        raise InputError('augment="voxels" needs the meshes, which workers do not get; train it with jobs=1')
-    with ExitStack() as stack:
-        if scheduler:
-            client = stack.enter_context(Client(scheduler))
-        else:
-            client = stack.enter_context(
-                Client(n_workers=jobs, threads_per_worker=1, memory_limit=0, dashboard_address=None)
-            )
-            client.run(torch.set_num_threads, max(1, cpu_count() // jobs))
-        # As tasks, not scattered, the stores outlive any one worker.
-        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}))
-        stores = {grid: client.submit(bytes, _compress(datasets[grid])) for grid in {run.grid for run in runs}}
-        shared = None if scheduler else folder.absolute()
-        futures = {
-            client.submit(_on_worker, run, stores[run.grid], shared, device, pure=False, priority=_work(run)): run
-            for run in runs
-        }
-        for future in as_completed(futures):
-            run = futures[future]
-            try:
-                record = future.result()
-            except KilledWorker:
-                record = run.blank_record(datasets[run.grid])
-                record.status = "failed: its worker was killed each time"
-            record.save(folder)
-            bar.update(_work(run))
-            yield record
-
-
-def _compress(data: VoxelDataset) -> bytes:
-    with tempfile.TemporaryDirectory() as scratch:
-        data.save(path := Path(scratch, "data.npz"))
-        return path.read_bytes()
-
-
-@lru_cache(maxsize=4)
-def _decompress(store: bytes) -> VoxelDataset:
-    return VoxelDataset.load(io.BytesIO(store))
-
-
-def _on_worker(run: Run, store: bytes, folder: Path | None, device: str) -> Record:
-    from distributed import get_worker
-
-    worker, chosen = get_worker(), choose_device(device)
-    if chosen.type == "cuda" and chosen.index is None and isinstance(worker.name, int):
-        chosen = torch.device("cuda", worker.name % torch.cuda.device_count())
-    return execute(run, _decompress(store), folder or Path(worker.local_directory, "runs"), chosen)
