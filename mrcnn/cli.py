@@ -99,7 +99,7 @@ def voxelize(
 def train(
     folder: Annotated[Path, Argument(help="A folder or zip with a subfolder for each class, or a .seg for each part.")],
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.safetensors"),
-    epochs: Annotated[int | None, Option(help="By default 15 or more: the smaller the set, the more.")] = None,
+    epochs: Annotated[int | None, Option(help="By default, the smaller the set, the more.")] = None,
     seed: Annotated[int, Option(help="Of the training; the split does not change with it.")] = 0,
     faces: Annotated[bool | None, Option(help="Name faces, not parts; by default, if every part has a .seg.")] = None,
     coarse: Annotated[int | None, Option(help="Coarse cells a side; by default 32, or 16 for faces.")] = None,

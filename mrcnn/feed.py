@@ -11,11 +11,10 @@ from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.inference import on_device
 from mrcnn.invariance import OFF, Trial, harmless_settings, held_out_shapes
 from mrcnn.networks import MRCNN
-from mrcnn.recipe import Recipe
+from mrcnn.recipe import SMALL_SET, Recipe
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.symmetries import symmetries_of, turned
 
-SMALL_SET = 1000  # shapes
 SETTLING_BATCHES = 10
 
 

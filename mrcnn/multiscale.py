@@ -79,7 +79,7 @@ class Encoder(nn.Module):
                 layers = convolution(channels, width, kernel=2, stride=2, padding=side % 2)
             else:
                 layers = convolution(channels, width, kernel=3)
-            for _ in range(architecture.convolutions - 1):
+            for _ in range(architecture.convolutions - 1 if number > 0 else 0):
                 layers += convolution(width, width, kernel=3)
             self.stages.append(nn.Sequential(*layers))
             channels = width

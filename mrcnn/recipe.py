@@ -12,7 +12,7 @@ ROTATIONS = ("auto", "none", "upright", "quarter", "any")
 MIRRORS = ("auto", True, False, "x", "y", "z", "xy", "xz", "yz", "xyz")
 LEARNING_RATES = {"adam": 3e-3, "sgd": 0.05, "adadelta": 1.0}
 DEFAULT_EPOCHS, MIN_STEPS = 30, 600
-VIEWS_A_RUN = 160_000  # shapes times epochs, within limits
+SMALL_SET = 1000  # shapes
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Architecture:
 
     widths: tuple[int, ...] = (16, 32, 64)  # channels of each stage of the coarse network
     pooling: str = "max"
-    convolutions: int = 1  # in each stage; conv-pool has one in its first
+    convolutions: int = 1  # in each later stage; the first has one
     hidden: int = 128
     fine_width: int = 16
     channels: int = 1  # numbers in η
@@ -109,17 +109,22 @@ class Recipe:
             require_choice("a setting", name, [setting.name for setting in fields(self)])
         return replace(self, **settings)
 
-    def sized_for(self, shapes: int) -> "Recipe":
-        """Fill in what depends on the size of the training split: small sets get more epochs."""
+    def sized_for(self, shapes: int, views: int = 320_000, least_epochs: int = 24) -> "Recipe":
+        """Fill in what depends on the size of the training split: small sets get more epochs, and large ones depth.
+
+        The multiscale networks see about so many `views` in all.
+        """
+        is_deepened = self.architecture == ARCHITECTURES["multiscale"] and shapes > SMALL_SET
+        architecture = replace(self.architecture, convolutions=2) if is_deepened else self.architecture
         if self.architecture.family == "multiscale":  # it gains from many small, bold steps
-            usual_batch, usual_epochs, boldness = 32, min(max(round(VIEWS_A_RUN / shapes), 15), 100), 4
+            usual_batch, usual_epochs, boldness = 32, min(max(round(views / shapes), least_epochs), 100), 4
         else:
             usual_batch, usual_epochs, boldness = 64, DEFAULT_EPOCHS, 1
         batch_size = min(self.batch_size or min(usual_batch, max(16, shapes // 16)), shapes)
         steps = MIN_STEPS * (1 if self.rotate in ("none", "auto") else 3)
         epochs = self.epochs or max(usual_epochs, math.ceil(steps / math.ceil(shapes / batch_size)))
         rate = boldness * LEARNING_RATES[self.optimizer] if self.learning_rate is None else self.learning_rate
-        return replace(self, batch_size=batch_size, epochs=epochs, learning_rate=rate)
+        return replace(self, architecture=architecture, batch_size=batch_size, epochs=epochs, learning_rate=rate)
 
     @property
     def refined_share(self) -> float:

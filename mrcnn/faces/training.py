@@ -61,6 +61,7 @@ class FaceTrainer(Trainer):
                 raise InputError(f"a model of faces needs {name}={getattr(FACE_RECIPE, name)!r}")
         if recipe.architecture.family != "multiscale" or coarse_network is not None or recipe.rotate == "any":
             raise InputError('a model of faces needs the built-in multiscale networks, and cannot have rotate="any"')
+        recipe = recipe.sized_for(len(data), views=160_000, least_epochs=15)  # a part teaches with every face
         super().__init__(data, recipe, seed, device)  # type: ignore[arg-type]
         self.can_record = False  # no two batches have as many surfaces
 
