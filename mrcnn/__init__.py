@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mrcnn.models import load, pretrained, train
     from mrcnn.networks import MRCNN
     from mrcnn.recipe import Architecture, Recipe
+    from mrcnn.search.library import duplicates, similar
     from mrcnn.shapes.parts import write_parts
     from mrcnn.voxels.build import voxelize
     from mrcnn.voxels.grid import Voxels
@@ -29,6 +30,7 @@ _HOMES = {
     "collate": "batches",
     "MRCNN": "networks",
     **dict.fromkeys(["Architecture", "Recipe"], "recipe"),
+    **dict.fromkeys(["duplicates", "similar"], "search.library"),
     "Classifier": "classifier",
     "FaceDataset": "faces.dataset",
     "FaceModel": "faces.model",
@@ -36,7 +38,7 @@ _HOMES = {
 }
 __all__ = [
     "MRCNN", "Architecture", "Classifier", "FaceDataset", "FaceModel", "InputError", "Recipe", "VoxelDataset", "Voxels",
-    "collate", "load", "pretrained", "train", "voxelize", "write_parts",
+    "collate", "duplicates", "load", "pretrained", "similar", "train", "voxelize", "write_parts",
 ]  # fmt: skip
 
 

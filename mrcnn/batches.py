@@ -23,9 +23,16 @@ class Batch(NamedTuple):
     blocks: Tensor  # (K, words) int64, the fine cells as bits
     narrowness: Tensor | None = None  # (K,) int64; see voxels/narrowness.py
     bit_order: Tensor | None = None  # (f³,): in a turned batch, the bit of a block that each fine cell now has
+    parts: tuple[int, ...] = ()  # how many of the cells each shape has, if its blocks are to be read by themselves
+
+    def split(self) -> Iterator["Batch"]:
+        """The blocks of each of `parts` by themselves."""
+        for rows in filter(len, torch.arange(len(self.blocks)).split(self.parts)):
+            narrowness = None if self.narrowness is None else self.narrowness[rows]
+            yield self._replace(cells=self.cells[rows], blocks=self.blocks[rows], narrowness=narrowness, parts=())
 
     def to(self, device: torch.device | str) -> "Batch":
-        return Batch._make(None if tensor is None else tensor.to(device) for tensor in self)
+        return Batch._make(each.to(device) if torch.is_tensor(each) else each for each in self)
 
 
 def unpack_on_device(words: Tensor, count: int) -> Tensor:
@@ -139,4 +146,5 @@ def collate(items: Sequence[tuple[Voxels, int]]) -> tuple[Batch, Tensor]:
         np.concatenate([voxels.fine_bits for voxels in grids]),
         np.concatenate([narrowness(voxels) for voxels in grids]),
     )
-    return Batch(*map(torch.from_numpy, arrays)), torch.tensor(labels)
+    grid, cells, blocks, levels = map(torch.from_numpy, arrays)
+    return Batch(grid, cells, blocks, levels), torch.tensor(labels)

@@ -11,11 +11,12 @@ import typer
 from typer import Argument, Option
 
 import mrcnn
-from mrcnn.errors import DivergedError, InputError
+from mrcnn.errors import DivergedError, InputError, is_out_of_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Fine = Annotated[int, Option(help="Fine cells a side of a boundary cell; 1 gives a dense grid.")]
+Cache = Annotated[Path | None, Option(help="A folder for the cache; by default your own cache folder.")]
+Library = Annotated[Path, Argument(help="A folder or zip of parts.")]
 Solid = Annotated[bool, Option("--solid/--surface", help="Whether to fill the inside.")]
 Up = Annotated[Literal["auto", "x", "y", "z"], Option(help="The files' up axis; auto is y for GLB, else z.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Name unreadable files and go on without them.")]
@@ -103,17 +104,22 @@ def train(
     seed: Annotated[int, Option(help="Of the training; the split does not change with it.")] = 0,
     faces: Annotated[bool | None, Option(help="Name faces, not parts; by default, if every part has a .seg.")] = None,
     coarse: Annotated[int | None, Option(help="Coarse cells a side; by default 32, or 16 for faces.")] = None,
-    fine: Fine = 4,
-    solid: Solid = True,
+    fine: Annotated[int | None, Option(help="Fine cells a side of a boundary cell, by default 4; 1 is dense.")] = None,
+    solid: Annotated[
+        bool | None, Option("--solid/--surface", help="Whether to fill the inside; by default, yes.")
+    ] = None,
+    align: Annotated[
+        bool, Option("--align", help="Turn parts to their own axes, so that they may lie any way.")
+    ] = False,
+    init: Annotated[Path | None, Option(help="A model to start from, whose grid is then the default.")] = None,
+    batch_size: Annotated[int | None, Option(help="Parts in a step; fewer need less memory.")] = None,
     recipe: Annotated[Literal["default", "paper"], Option(help="paper is the method as published.")] = "default",
     selection: Annotated[Literal["all", "gradcam", "random"] | None, Option(help="Which cells to refine.")] = None,
     rotate: Annotated[Rotation | None, Option(help="Rotation augmentation; by default, what the data allows.")] = None,
     up: Up = "auto",
     device: Device = "auto",
     skip_bad: SkipBad = False,
-    cache: Annotated[
-        Path | None, Option(help="A folder for the voxel cache; by default your own cache folder.")
-    ] = None,
+    cache: Cache = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model file.")] = False,
 ) -> None:
     """Train a model that names your own parts, or their faces."""
@@ -124,23 +130,29 @@ def train(
     if output.is_dir() or (output.exists() and not overwrite):
         raise InputError(f"{output} exists; name another file with --output, or pass --overwrite")
     require_writable(output, "name another file with --output")
-    options: dict[str, Any] = {"fine": fine, "skip_bad": skip_bad, "cache": cache}
-    options |= {} if coarse is None else {"coarse": coarse}
+    start = mrcnn.load(init) if init else None
+    options: dict[str, Any] = {"coarse": start.coarse, "fine": start.fine} if start else {}
+    options |= _given(coarse=coarse, fine=fine) | {"skip_bad": skip_bad, "cache": cache}
     if faces := has_face_labels(folder) if faces is None else faces:
-        if not solid or up != "auto":
-            raise InputError("a model of faces takes neither --surface nor --up")
+        if solid is False or up != "auto" or align:
+            raise InputError("a model of faces takes none of --surface, --up and --align")
         data: Any = mrcnn.FaceDataset.from_folder(folder, **options)
     else:
-        data = mrcnn.VoxelDataset.from_folder(folder, solid=solid, up=up, **options)
+        solid = getattr(start, "kind", "solid") != "surface" if solid is None else solid
+        data = mrcnn.VoxelDataset.from_folder(folder, solid=solid, up=up, align=align, **options)
     print(data)
-    settings: dict[str, Any] = {name: value for name, value in (("selection", selection), ("rotate", rotate)) if value}
-    model = mrcnn.train(data, epochs, seed, recipe=recipe, device=device, **settings)
+    settings = _given(selection=selection, rotate=rotate, batch_size=batch_size)
+    model = mrcnn.train(data, epochs, seed, recipe=recipe, device=device, init=start, **settings)
     saved = write_dear_output(output, model.encode(), None, overwrite)
     used = model.recipe
     print(f"Trained for {used.epochs} epochs, with rotate={used.rotate}, mirror={used.mirror}, scale={used.scale}")
     if "test_accuracy" in model.about:
         share = f"{model.about['test_accuracy']:.{2 if faces else 1}f} % of{' the faces of' if faces else ''}"
         print(f"Test accuracy: {share} {model.about['n_test']} shapes")
+        if not faces:
+            print(model.evaluate(data.split("test"), device=device).report)
+    if not faces and model.cue == "size":
+        print("Size tells these classes apart, so new files must be in the same units")
     print(f"Saved {saved}" + ("" if saved == output else f", since {output} was made in the meantime"))
 
 
@@ -155,7 +167,7 @@ def predict(
     """Print the class of each shape or, with a model of faces, of each face."""
     from mrcnn.tables import as_printed
 
-    loaded = mrcnn.load(model) if model else mrcnn.pretrained()
+    loaded = _loaded(model)
     options = {"up": up} if isinstance(loaded, mrcnn.Classifier) else {}
     print(as_printed(loaded.predict(paths, skip_bad=skip_bad, **options), output_format))
 
@@ -199,12 +211,65 @@ def explain(
     """Show where on a shape the model finds its class."""
     from mrcnn.outputs import write_output
 
-    classifier = mrcnn.load(model) if model else mrcnn.pretrained()
-    if not isinstance(classifier, mrcnn.Classifier):
-        raise InputError(f"{model} names faces; draw them with mrcnn features --output")
-    explanation = classifier.explain(path, label, up=up, method=method)
+    explanation = _classifier(model).explain(path, label, up=up, method=method)
     write_output(output, explanation.encode(output.suffix), path, overwrite)
     print(f"{explanation.title} -> {output}")
+
+
+@app.command()
+def evaluate(
+    folder: Annotated[Path, Argument(help="A folder or zip with a subfolder for each class.")],
+    model: Model = None,
+    output_format: Format = "table",
+    output: Annotated[Path | None, Option("--output", "-o", help="A .png of the confusion matrix.")] = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print the score of each class and the files that a model gets wrong; as CSV or JSON, a row a file."""
+    from mrcnn.outputs import write_output
+    from mrcnn.tables import as_printed
+
+    if output and output.suffix.lower() != ".png":
+        raise InputError(f"{output}: the confusion matrix is saved as .png")
+    evaluation = _classifier(model).evaluate(folder, skip_bad=skip_bad)
+    if output_format == "table":
+        print(evaluation, "", evaluation.confusion.to_string(), sep="\n")
+    else:
+        print(as_printed(evaluation.parts, output_format))
+    if output:
+        write_output(output, evaluation._repr_png_(), folder, overwrite)
+
+
+@app.command()
+def similar(
+    part: Annotated[Path, Argument(help="A shape file.")],
+    library: Library,
+    count: Annotated[int, Option(help="How many parts to list.")] = 10,
+    model: Annotated[Path | None, Option(help="A saved classifier, to add what it has learnt.")] = None,
+    output_format: Format = "table",
+    output: Annotated[Path | None, Option("--output", "-o", help="A .png contact sheet.")] = None,
+    skip_bad: SkipBad = False,
+    cache: Cache = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print the parts of a library that are most like one."""
+    from mrcnn.outputs import write_output
+    from mrcnn.tables import as_printed
+
+    table = mrcnn.similar(part, library, count, model=model and _classifier(model), skip_bad=skip_bad, cache=cache)
+    if output:
+        write_output(output, table.encode(output.suffix), part, overwrite)
+    print(as_printed(table, output_format))
+
+
+@app.command()
+def duplicates(
+    library: Library, output_format: Format = "table", skip_bad: SkipBad = False, cache: Cache = None
+) -> None:
+    """Print each file that holds the same part as another."""
+    from mrcnn.tables import as_printed
+
+    print(as_printed(mrcnn.duplicates(library, skip_bad=skip_bad, cache=cache), output_format))
 
 
 @app.command()
@@ -231,13 +296,37 @@ def reproduce(
     print(reproduce(study, device, resume_from=resume_from, grids=grids, fractions=fractions))
 
 
-def main() -> None:
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _loaded(model: Path | None) -> Any:
+    if model is None:
+        print("mrcnn: using the furniture model (ModelNet10); name one of your own with --model", file=sys.stderr)
+    return mrcnn.load(model) if model else mrcnn.pretrained()
+
+
+def _classifier(model: Path | None) -> Any:
+    if not isinstance(loaded := _loaded(model), mrcnn.Classifier):
+        raise InputError(f"{model} names faces; use it with mrcnn features")
+    return loaded
+
+
+def _tune_process() -> None:
     # Collecting garbage during torch's import, and again at exit, is a good part of a short command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_, **__: f"mrcnn: warning: {message}\n"
+
+
+def main() -> None:
+    _tune_process()
     try:
         app()
-    except (InputError, OSError, MemoryError, DivergedError) as error:
+    except (InputError, OSError, DivergedError) as error:
         sys.exit(f"mrcnn: error: {error}")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit("mrcnn: error: out of memory; choose a smaller grid or, for training, a smaller --batch-size")

@@ -28,3 +28,8 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
 def require_integer(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int | Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """torch has no class for it on a CPU."""
+    return isinstance(error, MemoryError) or "memory" in str(error)

@@ -1,10 +1,11 @@
 """Class probabilities for a data set."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mrcnn.augment import DRAWS_A_VIEW, Draws, augment
 from mrcnn.batches import Batch, Resident
@@ -31,13 +32,27 @@ def probabilities(
     network: MRCNN, resident: Resident, recipe: Recipe, views: int = 1, symmetry: np.ndarray = IDENTITY
 ) -> np.ndarray:
     """(n, classes): the mean over `views` fixed views of each shape, which is first turned by `symmetry`."""
+    batches = (_turned(batch, symmetry, network) for batch in resident.in_order())
+    return torch.cat([respond(network, batch, recipe, views)[0] for batch in batches]).numpy()
+
+
+@torch.no_grad()
+def respond(network: MRCNN, batch: Batch, recipe: Recipe, views: int) -> tuple[Tensor, Tensor]:
+    """On the CPU: the mean probabilities over the views, and what the last layer reads in the first."""
     network.eval()
-    results = []
-    for batch in resident.in_order():
-        with torch.no_grad(), mixed_precision(resident.device):
-            seen = _views(network, _turned(batch, symmetry, network), recipe, views)
-            results.append(torch.stack([network.coarse(view).float().softmax(1) for view in seen]).mean(0))
-    return torch.cat(results).cpu().numpy()
+    with mixed_precision(batch.grid.device), reading_last_layer(network) as read:
+        scores = [network.coarse(view).float().softmax(1) for view in _views(network, batch, recipe, views)]
+    return torch.stack(scores).mean(0).cpu(), (read or scores)[0].float().reshape(len(batch.grid), -1).cpu()
+
+
+@contextmanager
+def reading_last_layer(network: MRCNN) -> Iterator[list[Tensor]]:
+    """Collects the inputs of the coarse network's last linear layer, if it has one."""
+    read: list[Tensor] = []
+    with ExitStack() as stack:
+        for layer in [layer for layer in network.coarse.modules() if isinstance(layer, nn.Linear)][-1:]:
+            stack.enter_context(layer.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])))
+        yield read
 
 
 def _views(network: MRCNN, batch: Batch, recipe: Recipe, count: int) -> Iterator[Tensor]:

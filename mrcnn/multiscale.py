@@ -5,6 +5,7 @@ coarse network's head reads the strongest and the mean response of every stage.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,10 +29,13 @@ class BlockNetwork(nn.Module):
         nn.init.normal_(self.from_narrowness.weight, std=0.5)
         self.output = nn.Sequential(nn.ReLU(), nn.Linear(width, width // 2), nn.ReLU(), nn.Linear(width // 2, channels))
 
-    def forward(self, bits: Tensor, narrowness: Tensor) -> Tensor:  # (K, f³), (K,) -> (K, C)
-        places = LEVEL_BITS * torch.arange(MEASURES, device=bits.device)
-        levels = (narrowness[:, None] >> places & 2**LEVEL_BITS - 1).to(bits.dtype)
-        return self.output(self.from_bits(2 * bits - 1) + self.from_narrowness(levels.sqrt()))
+    def forward(self, bits: Tensor, levels: Tensor) -> Tensor:  # (K, f³), (K, MEASURES) -> (K, C)
+        return self.output(self.from_bits(2 * bits - 1) + self.from_narrowness(levels.to(bits.dtype).sqrt()))
+
+
+def levels_of(narrowness: Any) -> Tensor:
+    """(K,) words -> (K, MEASURES)."""
+    return narrowness[:, None] >> LEVEL_BITS * torch.arange(MEASURES, device=narrowness.device) & 2**LEVEL_BITS - 1
 
 
 def merged_cells(coarse: int) -> int:
@@ -55,6 +59,15 @@ def merge(grid: Tensor, cells: Tensor, eta: Tensor) -> Tensor:
     flat[:, 0] = F.avg_pool3d(grid.to(eta.dtype), merged, ceil_mode=True).flatten()
     flat.index_add_(0, places, eta * is_real[:, None])
     return flat.view(len(grid), side, side, side, -1).permute(0, 4, 1, 2, 3)
+
+
+class Normalize(nn.BatchNorm1d):
+    """Batch normalization that also takes a batch of one, as a data loader's last may be."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and len(x) == 1:
+            return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        return super().forward(x)
 
 
 class Encoder(nn.Module):
@@ -102,7 +115,7 @@ class PoolingCNN(Encoder):
         super().__init__(side, channels, architecture)
         features = 5 * self.channels[0] + 2 * sum(self.channels[1:])
         # Normalizing lets a rare feature, whose mean hardly moves, count as much as a large one.
-        self.head = nn.Sequential(nn.BatchNorm1d(features), nn.Linear(features, classes))
+        self.head = nn.Sequential(Normalize(features), nn.Linear(features, classes))
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from mrcnn.batches import Batch, unpack_on_device
 from mrcnn.bits import scramble
 from mrcnn.errors import InputError
 from mrcnn.fold import Fold
-from mrcnn.multiscale import BlockNetwork, PoolingCNN, merge, merged_cells
+from mrcnn.multiscale import BlockNetwork, Normalize, PoolingCNN, levels_of, merge, merged_cells
 from mrcnn.recipe import Architecture
 
 STRIDED_FROM = 32  # on grids this large, the first convolution has stride 2
@@ -69,7 +69,7 @@ def coarse_cnn(side: int, channels: int, classes: int, architecture: Architectur
     if (window := math.ceil(side / 4)) > 1:
         layers, side = [*layers, pool(window, ceil_mode=True)], math.ceil(side / window)
     hidden = architecture.hidden
-    layers += [nn.Flatten(), nn.Linear(width * side**3, hidden, bias=False), nn.BatchNorm1d(hidden)]
+    layers += [nn.Flatten(), nn.Linear(width * side**3, hidden, bias=False), Normalize(hidden)]
     return _channels_last(*layers, nn.ReLU(), nn.Dropout(0.3), nn.Linear(hidden, classes))
 
 
@@ -125,13 +125,15 @@ class MRCNN(nn.Module):
     def eta(self, batch: Batch) -> Tensor:
         """The fine network's answer for each block, (K, C)."""
         assert self.fine is not None
+        if batch.parts:  # a matrix product rounds a row differently among other rows
+            return torch.cat([self.eta(part) for part in batch.split()])
         blocks, narrowness, which = batch.blocks, batch.narrowness if self.is_multiscale else None, None
         if not blocks.is_cuda:  # most blocks repeat; a GPU is faster doing them all than finding out which
             kept, which = _distinct(blocks, narrowness)
             blocks, narrowness = blocks[kept], None if narrowness is None else narrowness[kept]
         bits = unpack_on_device(blocks, self.block_side**3)
         bits = bits if batch.bit_order is None else bits.index_select(1, batch.bit_order)
-        eta = self.fine(bits.to(compute_dtype(self)), narrowness)
+        eta = self.fine(bits.to(compute_dtype(self)), None if narrowness is None else levels_of(narrowness))
         return eta if which is None else eta.index_select(0, which)
 
     def embed(self, batch: Batch, eta: Tensor | None = None) -> Tensor:
@@ -139,7 +141,7 @@ class MRCNN(nn.Module):
 
         Autograd reads each η's gradient back from the cell that it was written to (equation 1).
         """
-        if self.fine is None or not len(batch.cells):
+        if self.fine is None or batch.cells.shape[0] == 0:
             return self.unrefined(batch.grid)
         eta = self.eta(batch) if eta is None else eta
         if self.is_multiscale:

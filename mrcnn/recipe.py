@@ -114,7 +114,8 @@ class Recipe:
 
         The multiscale networks see about so many `views` in all.
         """
-        is_deepened = self.architecture == ARCHITECTURES["multiscale"] and shapes > SMALL_SET
+        # Only the one that is chosen by name: an `Architecture` that is spelt out stays as it is.
+        is_deepened = self.architecture is ARCHITECTURES["multiscale"] and shapes > SMALL_SET
         architecture = replace(self.architecture, convolutions=2) if is_deepened else self.architecture
         if self.architecture.family == "multiscale":  # it gains from many small, bold steps
             usual_batch, usual_epochs, boldness = 32, min(max(round(views / shapes), least_epochs), 100), 4

@@ -16,6 +16,7 @@ from mrcnn.voxels.bricks import shifted
 from mrcnn.voxels.build import mended, read_for, to_voxels
 from mrcnn.voxels.grid import Voxels
 from mrcnn.voxels.lattice import Play, place
+from mrcnn.voxels.pose import posed
 from mrcnn.voxels.settings import GridSettings
 
 MOST_SLACK = 0.03  # a block of 4 at 128³, so that a feature can fall anywhere in its block
@@ -28,7 +29,7 @@ class Revoxelizer:
 
     def __init__(self, data: VoxelDataset) -> None:
         self.data = data
-        self.settings = GridSettings(data.coarse, data.fine, data.kind == "solid", data.up, data.points, data.fill)
+        self.settings = GridSettings.of(data)
         self.meshes = in_threads(self._read, range(len(data)))
         self.has_meshes = any(mesh is not None for mesh in self.meshes)
         # If only some shapes were tilted, lying straight could give a class away.
@@ -64,7 +65,7 @@ class Revoxelizer:
             file, stamp = data.files[data.names[shape]]
             if file.stamp() != stamp:
                 return None
-            mesh = read_for(file, self.settings)
+            mesh, _ = posed(read_for(file, self.settings), data.align, data.stretch)
         except (KeyError, InputError, OSError):
             return None
         placed = mended(place(mesh, data.coarse * data.fine), self.settings)  # once, and not for every view

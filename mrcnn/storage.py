@@ -100,8 +100,11 @@ def reading(path: object, content: str) -> Iterator[None]:
         raise InputError(f"{path}: damaged, or not a {content} ({error})") from error
 
 
-def write_arrays(file: IO[bytes], content: str, fields: dict[str, Any], arrays: dict[str, Any]) -> None:
-    np.savez_compressed(file, header=np.frombuffer(make_header(content, fields).encode(), np.uint8), **arrays)
+def write_arrays(
+    file: IO[bytes], content: str, fields: dict[str, Any], arrays: dict[str, Any], compress: bool = True
+) -> None:
+    save: Any = np.savez_compressed if compress else np.savez
+    save(file, header=np.frombuffer(make_header(content, fields).encode(), np.uint8), **arrays)
 
 
 def load_arrays(source: StrPath | IO[bytes], content: str) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from mrcnn.storage import StrPath, write_bytes
 from mrcnn.training import Trainer
 from mrcnn.weights import encode_tensors
 
+MEMORY_PREFIX = "memory/"
+
 
 @dataclass(eq=False, repr=False)
 class Trained:
@@ -26,8 +28,12 @@ class Trained:
 
     def encode(self) -> bytes:
         """The content of the file that `save` writes."""
-        header = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "network"}
-        return encode_tensors("model", header | {"recipe": asdict(self.recipe)}, self.network.state_dict())
+        header = {field.name: getattr(self, field.name) for field in fields(self)}
+        header["recipe"] = asdict(self.recipe)
+        tensors = header.pop("network").state_dict()
+        if memory := header.get("memory"):
+            header["memory"], tensors = memory.cue, tensors | memory.state_dict(prefix=MEMORY_PREFIX)
+        return encode_tensors("model", header, tensors)
 
     @staticmethod
     def fields_from(trainer: Trainer) -> dict[str, Any]:

@@ -125,6 +125,8 @@ def _fit_to(data: VoxelDataset, recipe: Recipe, coarse_network: nn.Module | None
         raise InputError("training needs shapes of two or more classes in the training split")
     if coarse_network is not None and recipe.architecture.family == "multiscale":
         recipe = recipe.with_settings(architecture="base-max")  # its fine network gives the one channel promised
+    if recipe.rotate == "auto" and data.align:  # a part's own axes come in any order and sense
+        recipe = recipe.with_settings(rotate="quarter")
     if recipe.rotate == "auto" and recipe.augment == "embedding":
         recipe = recipe.with_settings(rotate=detect_rotation(data))
     return recipe.sized_for(len(data))

@@ -6,7 +6,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, contiguous_format
 
 from mrcnn.errors import InputError
 from mrcnn.storage import StrPath, make_header, parse_header, reading
@@ -14,7 +14,8 @@ from mrcnn.storage import StrPath, make_header, parse_header, reading
 
 def encode_tensors(content: str, fields: dict[str, Any], tensors: dict[str, Tensor]) -> bytes:
     header = make_header(content, fields)
-    tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+    # As copies, since safetensors refuses weights that layers share.
+    tensors = {name: value.detach().cpu().clone(memory_format=contiguous_format) for name, value in tensors.items()}
     return save(tensors, {"mrcnn": header, "sha256": _checksum(header, tensors)})
 
 

@@ -47,6 +47,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from mrcnn import InputError
+from mrcnn.plots.confusion import plot_confusion
 from mrcnn.plots.render import render, show, two_tone
 from mrcnn.plots.style import BLUE, GREEN, GREY, ORANGE, SKY, VERMILION, Picture, styled
 from mrcnn.recipe import RECIPES
@@ -598,24 +599,12 @@ judged.verdict.value_counts().reindex(VERDICTS, fill_value=0).to_frame()
 classes = results.about["classes"]
 
 
-@styled
 def confusion_matrix(records):
     counts = np.zeros((len(classes), len(classes)))
     for record in records:
         np.add.at(counts, (results.labels, record.predictions), 1)
-    shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(1)
     note = f"{results.data_note}\n32×4, paper recipe, {records[0].architecture}, all seeds pooled"
-    side = 3.4 + 0.26 * len(classes)
-    figure = Picture(side, side, "Confusion matrix (% of each true class)", note)
-    axes = figure.subplots()
-    axes.imshow(shares, "Blues", vmin=0, vmax=100)
-    for i, j in np.argwhere(shares > 0.5):
-        colour = "white" if shares[i, j] > 55 else "black"
-        axes.text(j, i, f"{shares[i, j]:.0f}", ha="center", va="center", size=8, color=colour)
-    axes.set_xticks(range(len(classes)), classes, rotation=50, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(len(classes)), classes)
-    axes.set(xlabel="predicted", ylabel="true")
-    return figure
+    return plot_confusion(counts, classes, "Confusion matrix (% of each true class)", note, in_per_cent=True)
 
 
 if len(headline("32×4")):

@@ -27,16 +27,27 @@ data: str = ""  # your folder or zip; empty uses the built-in parts
 up: str = "auto"  # your files' up axis: x, y or z; auto is y for GLB and z for the rest
 epochs: int = 0  # 0 chooses by the size of the data
 skip_bad: bool = False  # go on without unreadable files, after naming them
+align: bool = False  # turn each part to its own axes, for parts that may lie any way
 device: str = "auto"  # or cpu, cuda, cuda:1
-output_dir: str = "build/own-parts"  # the model goes here
+output_dir: str = "build/own-parts"  # the model goes here, and results/library/; "." rewrites the reference
+measure: bool = False  # make the table at the end again: about four minutes on one core
 
 # %%
-import pandas as pd
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from scipy.spatial.transform import Rotation
 
 import mrcnn
+from mrcnn.device import choose_device
 from mrcnn.outputs import write_dear_output
 from mrcnn.shapes.files import find_shapes
+from mrcnn.shapes.read import read_shape
+from mrcnn_study import library
+from mrcnn_study.ledger import Ledger
 from mrcnn_study.parameters import check_parameters, resolve
+from mrcnn_study.study import Study
 
 check_parameters(globals())
 output = resolve(output_dir)
@@ -49,7 +60,7 @@ folder = resolve(data) if data else mrcnn.write_parts(output / "synthetic-parts"
 # split, a fifth of each class is held out, with identical shapes kept on one side.
 
 # %%
-parts = mrcnn.VoxelDataset.from_folder(folder, coarse=32, fine=4, up=up, skip_bad=skip_bad)
+parts = mrcnn.VoxelDataset.from_folder(folder, coarse=32, fine=4, up=up, align=align, skip_bad=skip_bad)
 parts
 
 # %% [markdown]
@@ -76,18 +87,20 @@ print(f"{used.epochs} epochs, with mirror={used.mirror}, rotate={used.rotate}, s
 # ## Predict
 #
 # `predict` takes files, folders and zips, and always uses the grid and the up axis that the model was trained on.
+# `unfamiliar` marks a part that is like none of the training parts of its predicted class.
 
 # %% tags=["nbval-ignore-output"]
 test, files = parts.split("test"), find_shapes(folder)
 predictions = model.predict([files[name] for name in test.names])
-predictions = predictions.assign(path=test.names, truth=[test.classes[i] for i in test.labels])
-predictions.sort_values("probability").head().round(2)  # the least certain
+predictions.assign(path=test.names).sort_values("probability").head().round(2)  # the least certain
+
+# %% [markdown]
+# `evaluate` gives the confusion matrix, the score of each class, and any files that it gets wrong.
 
 # %% tags=["nbval-ignore-output"]
-accuracy = 100 * (predictions.label == predictions.truth).mean()
-print(f"{accuracy:.0f} % of {len(test)} test parts")
-assert data or epochs or accuracy > 90
-pd.crosstab(predictions.truth, predictions.label)
+evaluation = model.evaluate(test)
+assert data or epochs or evaluation.accuracy > 90
+evaluation
 
 # %% [markdown]
 # ## Explain
@@ -106,6 +119,20 @@ explanation
 explanation.view()
 
 # %% [markdown]
+# ## Search
+#
+# `similar` needs no training, though a model can add what it has learnt. `duplicates` finds files that hold the
+# same part at the same size, in any format and position.
+
+# %% tags=["nbval-ignore-output"]
+nearest = mrcnn.similar(part, folder, count=5, model=model, skip_bad=skip_bad)
+nearest["path"] = [Path(path).name for path in nearest.path]
+nearest
+
+# %%
+print(len(mrcnn.duplicates(folder, skip_bad=skip_bad)), "duplicates")
+
+# %% [markdown]
 # ## Save and load
 #
 # The file holds the weights, the class names and the voxel settings, and no code. `model.save(path)` writes it.
@@ -121,7 +148,7 @@ again
 # ## The pretrained model
 #
 # For furniture there is no need to train. The package ships a ModelNet10 model, which expects z up and
-# will name one of these ten classes whatever it is shown.
+# names one of these ten classes.
 
 # %%
 furniture = mrcnn.pretrained()
@@ -135,4 +162,56 @@ print(f"{furniture.about['test_accuracy']:.1f} % of {furniture.about['n_test']} 
 # mrcnn train my_parts/ --output model.safetensors
 # mrcnn predict new_parts/ --model model.safetensors --format csv
 # mrcnn explain part.stl --model model.safetensors -o part.png
+# mrcnn evaluate checked_parts/ --model model.safetensors
+# mrcnn similar part.stl my_parts/ -o sheet.png
 # ```
+#
+# ## Awkward libraries
+#
+# Generated catalogue parts, 20 a family to train on and 40 to test, with the default settings. The last job sets
+# `align`. A part is *safe* if it is right or flagged as unfamiliar, so a stranger is safe only if it is flagged.
+
+# %%
+study = Study("paper", output_dir=output_dir)
+ledger = Ledger(study, "library", choose_device(device), resume=False)
+
+
+def trained_on(folder, **options):
+    parts = mrcnn.VoxelDataset.from_folder(folder, cache=study.cache / "voxels", progress=False, **options)
+    return parts, mrcnn.train(parts, device=device, progress=False)
+
+
+def keep_job(job, model, shown, truth):
+    table = model.predict(shown, progress=False)
+    shares = {"right": table.label == truth, "flagged": table.unfamiliar}
+    shares["safe"] = shares["right"] | shares["flagged"]
+    ledger.keep(
+        "jobs", {"job": job}, **{name: 100 * each.mean() for name, each in shares.items()}, n=len(table), seed=0
+    )
+
+
+def run_job(job, families, variants=False, **options):
+    folder = library.write_families(study.cache / "families" / "-".join(families), families, train=20, test=40)
+    _, model = trained_on(folder, **options)
+    paths = sorted(folder.glob("*/test/*"))
+    truth = [path.parts[-3] for path in paths]
+    keep_job(job, model, paths, truth)
+    quarters = Rotation.create_group("O")[np.random.default_rng(0).integers(24, size=len(paths))]
+    for how, turns in (
+        {"by quarters": quarters, "at random": Rotation.random(len(paths), 0)}.items() if variants else ()
+    ):
+        shapes = zip(turns, map(read_shape, paths), strict=True)
+        keep_job(
+            f"{job}, turned {how}", model, [trimesh.Trimesh(r.apply(s.vertices), s.faces) for r, s in shapes], truth
+        )
+    for name, family in library.STRANGERS.items() if variants and not options else ():
+        strangers = [library.as_mesh(family(np.random.default_rng(seed).uniform)) for seed in range(40)]
+        keep_job(f"{job}, shown a {name}", model, strangers, name)
+
+
+if measure:
+    run_job("M4, M5 and M10 washers", library.WASHERS)
+    run_job("steel profiles, 3 m long", library.PROFILES)
+    run_job("fasteners", library.FASTENERS, variants=True)
+    run_job("fasteners with align", library.FASTENERS, variants=True, align=True)
+ledger.table("jobs", None if measure else study.reference).filter(["job", "right", "flagged", "safe", "n"])

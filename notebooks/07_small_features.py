@@ -55,6 +55,7 @@ from mrcnn.storage import write_text
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.narrowness import KINDS, LEVEL_BITS, narrowness
 from mrcnn_study.ledger import Ledger
+from mrcnn_study.library import as_mesh
 from mrcnn_study.measuring import spread, training_peak
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.results import Results
@@ -155,11 +156,6 @@ def handed(name, uniform):
 JOBS = {f"3 mm hole, {family.__name__}": with_holes(family, 3) for family in (block, flange, pulley, bracket)}
 JOBS["pocket on top or bottom"] = {"classes": ("top", "bottom"), "make": pocketed}
 JOBS["left or right hand"] = {"classes": ("left", "right"), "make": handed}
-
-
-def as_mesh(solid):
-    mesh = solid.to_mesh()
-    return trimesh.Trimesh(mesh.vert_properties[:, :3], mesh.tri_verts, process=False)
 
 
 def write_folder(title, classes, make, train=60, test=100):

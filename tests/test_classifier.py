@@ -118,7 +118,7 @@ def test_a_saved_model_predicts_identically_alone_or_in_company(model, parts_fol
     model.save(tmp_path / "model.safetensors")
     together = model.predict(parts_folder / "small_holes")
     loaded = mrcnn.load(tmp_path / "model.safetensors")
-    assert list(together) == ["path", "label", "probability"] and len(together) == 20
+    assert list(together) == ["path", "label", "probability", "unfamiliar"] and len(together) == 20
     assert [loaded.predict(path).iloc[0].tolist() for path in together.path] == together.values.tolist()
 
 
@@ -140,6 +140,15 @@ def test_a_model_of_format_version_2_keeps_its_predictions():
     found = mrcnn.load(folder / "model.safetensors").predict([voxels for voxels, _ in data])
     assert found.label.tolist() == expected["labels"]
     assert found.probability.tolist() == pytest.approx(expected["probabilities"], abs=1e-3)
+
+
+def test_files_of_the_latest_formats_open_with_their_sizes_and_stretch():
+    folder = Path(__file__).parent / "format_3"
+    data, model = mrcnn.VoxelDataset.load(folder / "data.npz"), mrcnn.load(folder / "model.safetensors")
+    expected = json.loads((folder / "expected.json").read_text())
+    assert mrcnn.Voxels.load(folder / "grid.npz").sides.tolist() == expected["sides"] and model.cue == "size"
+    found = model.probabilities([voxels for voxels, _ in data])
+    assert found.to_numpy() == pytest.approx(np.array(expected["probabilities"]), abs=1e-3)
 
 
 def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
@@ -195,6 +204,8 @@ def test_the_pretrained_model_knows_a_table_and_a_chair():
     table = furniture((0, 0, 70, 90, 160, 74), *legs(90, 160, 70))
     chair = furniture((0, 0, 42, 45, 45, 47), (0, 40, 47, 45, 45, 92), *legs(45, 45, 42))
     assert mrcnn.pretrained().predict([table, chair]).label.tolist() == ["table", "chair"]
+    clouds = [trimesh.sample.sample_surface(mesh, 2000, seed=0)[0] for mesh in (table, chair)]
+    assert mrcnn.pretrained().predict(clouds).label.tolist() == ["table", "chair"]
     assert Path(mrcnn.__file__).with_name("modelnet10.safetensors").stat().st_size <= 5e6
 
 

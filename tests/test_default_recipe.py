@@ -11,7 +11,7 @@ import mrcnn
 from mrcnn.batches import Resident
 from mrcnn.device import CPU
 from mrcnn.invariance import OFF, Trial, held_out_shapes, is_harmless
-from mrcnn.multiscale import merge
+from mrcnn.multiscale import levels_of, merge
 from mrcnn.recipe import ARCHITECTURES, RECIPES
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.selection import select
@@ -77,7 +77,7 @@ def test_a_padded_and_turned_batch_gives_the_same_scores(parts, model):
     assert len(padded.cells) > len(exact.cells)
     torch.testing.assert_close(model.network(padded), model.network(exact))
     bits = torch.tensor(np.concatenate([parts.voxels(i).fine_blocks for i in shapes]))[:, exact.bit_order]
-    torch.testing.assert_close(model.network.eta(exact), model.network.fine(bits.float(), exact.narrowness))
+    torch.testing.assert_close(model.network.eta(exact), model.network.fine(bits.float(), levels_of(exact.narrowness)))
 
 
 def test_fresh_grids_are_the_same_parts_cut_anew(parts):

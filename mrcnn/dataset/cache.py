@@ -20,7 +20,7 @@ from mrcnn.voxels.grid import Voxels
 from mrcnn.voxels.settings import GridSettings
 
 VOXELIZER_VERSION = 2  # raise it when a file would give other bits than before
-_WAY_OUT = "name another folder for the voxel cache with cache= (--cache)"
+CACHE_WAY_OUT = "name another folder for the cache with cache= (--cache)"
 
 
 def voxelize_folder(
@@ -49,7 +49,7 @@ def voxelize_folder(
 
     pending, errors = [name for name in files if name not in grids], []
     if pending and kept is None:
-        require_writable(path, _WAY_OUT)
+        require_writable(path, CACHE_WAY_OUT)
     results = read([files[name] for name in pending], settings)
     for name, result in zip(pending, results, strict=True):
         if isinstance(result, InputError):
@@ -68,6 +68,6 @@ def voxelize_folder(
     names = sorted(grids)
     store = store_type.stack([grids[name] for name in names], names)
     store = replace(store, points=settings.points, source=json.dumps(stamps))
-    with writing(path, _WAY_OUT):
+    with writing(path, CACHE_WAY_OUT):
         store.save(path)
     return store, errors

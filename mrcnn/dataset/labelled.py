@@ -10,16 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from mrcnn.dataset.cache import voxelize_folder
-from mrcnn.dataset.layout import check_classes, hold_out, is_for_validation, read_layout
+from mrcnn.dataset.layout import check_classes, hold_out, is_for_validation, read_layout, twins
 from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError, require_choice
 from mrcnn.shapes.files import GRID_FORMAT, ShapeFile, find_shapes, list_entries
 from mrcnn.storage import StrPath, reading
 from mrcnn.voxels.build import report_bad, voxelize_many
-from mrcnn.voxels.grid import Voxels, representation
+from mrcnn.voxels.frame import COARSE, FINE
+from mrcnn.voxels.grid import Voxels, describe_grid
 from mrcnn.voxels.settings import GridSettings
 
 TEST_SHARE, VALIDATION_SHARE = 0.2, 0.15
+SLENDER = 10  # times as long as wide
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,6 +49,8 @@ class VoxelDataset(Store):
         up: str = "auto",
         points: int = 0,
         fill: str = "mended",
+        align: bool = False,
+        stretch: bool | str = "auto",
         seed: int = 0,
         skip_bad: bool = False,
         cache: StrPath | None = None,
@@ -56,31 +60,39 @@ class VoxelDataset(Store):
         """Voxelize a folder or a zip of classes once; later calls redo only files that changed.
 
         `up` names the files' up axis ("auto": y for GLB, else z). `points` replaces each mesh by so
-        many points on it, and `fill` is as in `voxelize`. `seed` draws the test split if the folders
+        many points on it, and `fill` is as in `voxelize`. `align` turns each part to its own axes, for parts
+        that may lie any way. `stretch` makes slender parts fill the grid; "auto" does so if a class needs it.
+        `seed` draws the test split if the folders
         give none. `skip_bad` goes on without unreadable files. `cache` is the folder for the store, by
         default the user's cache.
         """
-        settings = GridSettings(coarse, fine, solid, up, points, fill)
+        require_choice("stretch", stretch, ("auto", True, False))
+        settings = GridSettings(coarse, fine, solid, up, points, fill, align, stretch is True)
         root = Path(path).expanduser()
         files = find_shapes(root)
         with reading(root, "folder of classes"):
             places = read_layout(list(files), list_entries(root))
             check_classes(*zip(*places.values(), strict=True))
 
+        has_saved_grids = any(file.format == GRID_FORMAT for file in files.values())  # these cannot be cut anew
         read = partial(voxelize_many, device=device, progress=progress)
         store, errors = voxelize_folder(root, files, settings, cache, read)
         report_bad(errors, skip_bad)
         labels, is_test = zip(*(places[name] for name in store.names), strict=True)
         with reading(root, "folder of classes"):
             check_classes(labels, is_test)  # again, now that the bad files are out
+        if stretch == "auto" and not has_saved_grids and _has_a_slender_class(store, labels):
+            settings = replace(settings, stretch=True)
+            store, _ = voxelize_folder(root, {name: files[name] for name in store.names}, settings, cache, read)
         if None in is_test:
             # Sameness is judged on the default grid, so that every resolution gets the same split.
-            default, judge = GridSettings(up=up, points=points, fill=fill), store
-            if settings != default and all(file.format != GRID_FORMAT for file in files.values()):
+            default, judge = replace(settings, coarse=COARSE, fine=FINE, solid=True), store
+            if settings != default and not has_saved_grids:
                 judge = voxelize_folder(root, files, default, cache, read)[0]
             digest_of = dict(zip(judge.names, judge.digests.tolist(), strict=True))
             short_names = [f"{label}/{Path(name).name}" for label, name in zip(labels, store.names, strict=True)]
-            is_test = tuple(hold_out(short_names, labels, [digest_of[name] for name in store.names], TEST_SHARE, seed))
+            identities = twins(short_names, [digest_of[name] for name in store.names])
+            is_test = tuple(hold_out(short_names, labels, identities, TEST_SHARE, seed))
         stamps = json.loads(store.source)
         stamped = {name: (files[name], stamps[name]) for name in store.names}
         return replace(
@@ -130,7 +142,15 @@ class VoxelDataset(Store):
 
     def __repr__(self) -> str:
         tested = int(self.is_test.sum())
-        return (
-            f"VoxelDataset({representation(self.coarse, self.fine)}, {self.kind}, "
-            f"{len(self.classes)} classes, {len(self) - tested:,} train, {tested:,} test)"
-        )
+        counts = f"{len(self.classes)} classes, {len(self) - tested:,} train, {tested:,} test"
+        return f"VoxelDataset({describe_grid(self, ', ')}, {counts})"
+
+
+def _has_a_slender_class(store: Store, labels: Sequence[str]) -> bool:
+    """By up to 15 parts of each."""
+    for label in set(labels):
+        rows = np.flatnonzero(np.array(labels) == label)
+        sides = np.sort([store.voxels(i).sides for i in rows[:: len(rows) // 15 + 1]])
+        if np.median(sides[:, 2] / sides[:, 1]) > SLENDER:
+            return True
+    return False

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from mrcnn.errors import InputError
+from mrcnn.voxels.groups import connected
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -61,6 +62,15 @@ def check_classes(labels: Sequence[str], is_test: Sequence[bool | None]) -> None
             raise InputError(f"class {label!r} has one file; add more (20 do well) or remove it")
         if label not in trained:
             raise InputError(f"class {label!r} has only test files; add training files or remove it")
+
+
+def twins(names: Sequence[str], digests: Sequence[int]) -> list[int]:
+    """A number that files share if they are one part: by their grid, or as X.step and X.stl are."""
+    stems, endings = zip(*(name.lower().rpartition(".")[::2] for name in names), strict=True)
+    formats = Counter(stem for stem, _ in set(zip(stems, endings, strict=True)))
+    by_name = np.unique([stem if formats[stem] > 1 else str(i) for i, stem in enumerate(stems)], return_inverse=True)[1]
+    by_grid = np.unique(digests, return_inverse=True)[1]
+    return connected(np.column_stack([by_name, len(names) + by_grid]), 2 * len(names))[by_name].tolist()
 
 
 def hold_out(

@@ -12,13 +12,20 @@ import numpy as np
 from mrcnn.bits import count_bits
 from mrcnn.errors import InputError
 from mrcnn.storage import StrPath, atomic, load_arrays, reading, write_arrays
-from mrcnn.voxels.grid import BIT_ARRAYS, Voxels, check_arrays, representation
+from mrcnn.voxels.grid import BIT_ARRAYS, Voxels, check_arrays, describe_grid
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Store:
     CONTENT: ClassVar[str] = "voxel store"  # what its file says that it holds
-    PER_SHAPE: ClassVar[tuple[str, ...]] = ("digests", "origins", "pitches", "occupied_bits", "boundary_bits")
+    PER_SHAPE: ClassVar[tuple[str, ...]] = (
+        "digests",
+        "origins",
+        "pitches",
+        "stretches",
+        "occupied_bits",
+        "boundary_bits",
+    )
     UNSAVED: ClassVar[tuple[str, ...]] = ()
 
     coarse: int
@@ -28,17 +35,20 @@ class Store:
     digests: np.ndarray  # (n,) int64, equal for equal grids
     origins: np.ndarray  # (n, 3)
     pitches: np.ndarray  # (n,)
+    stretches: np.ndarray  # (n, 3)
     occupied_bits: np.ndarray  # (n, words)
     boundary_bits: np.ndarray  # (n, words)
     fine_bits: np.ndarray  # (boundary cells of all shapes, words)
     points: int = 0  # sampled from each mesh in its place
-    fill: str = "sealed"  # this and `up` are as in Voxels
+    fill: str = "sealed"  # this and the next three are as in Voxels
     up: str = "auto"
+    align: bool = False
+    stretch: bool = False
     source: str = ""  # what the shapes were read from: changes when any file does
 
     @staticmethod
     def stack(grids: Sequence[Any], names: Sequence[str]) -> "Store":
-        kinds = [f"{representation(grid.coarse, grid.fine)} {grid.kind}" for grid in grids]
+        kinds = [describe_grid(grid) for grid in grids]
         for name, kind in zip(names, kinds, strict=True):
             if kind != kinds[0]:
                 raise InputError(f"{names[0]} gives {kinds[0]} and {name} {kind}; keep to one kind")
@@ -50,11 +60,14 @@ class Store:
             digests=np.array([_digest(grid) for grid in grids]),
             origins=np.stack([grid.origin for grid in grids]),
             pitches=np.array([grid.pitch for grid in grids]),
+            stretches=np.array([grid.stretch or (1, 1, 1) for grid in grids], float),
             occupied_bits=np.stack([grid.occupied_bits for grid in grids]),
             boundary_bits=np.stack([grid.boundary_bits for grid in grids]),
             fine_bits=np.concatenate([grid.fine_bits for grid in grids]),
             fill=Counter(grid.fill for grid in grids).most_common(1)[0][0],
             up=Counter(grid.up for grid in grids).most_common(1)[0][0],
+            align=grids[0].align,
+            stretch=grids[0].stretch is not None,
         )
 
     @cached_property
@@ -87,6 +100,8 @@ class Store:
             fine_bits=self.fine_bits[self.first_block[i] : self.first_block[i + 1]],
             fill=self.fill,
             up=self.up,
+            align=self.align,
+            stretch=tuple(self.stretches[i].tolist()) if self.stretch else None,
         )
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> Self:
@@ -111,6 +126,7 @@ class Store:
     def load(cls, path: StrPath | IO[bytes]) -> Self:
         with reading(path, cls.CONTENT):
             values = load_arrays(path, cls.CONTENT)
+            values.setdefault("stretches", np.ones_like(values["origins"]))  # format version 1 has none
             store = cls(**{name: value for name, value in values.items() if name not in cls.UNSAVED})
             check_arrays(store, (len(store),))
             lengths = dict.fromkeys(cls.PER_SHAPE, len(store)) | {n: first[-1] for n, first in store.first_rows.items()}

@@ -17,10 +17,10 @@ from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError, require_choice
 from mrcnn.faces.graph import Graph
 from mrcnn.faces.labels import class_names, read_labelled, splits_of, with_label_files
-from mrcnn.faces.part import FacedVoxels, each_or_its_error
+from mrcnn.faces.part import FacedVoxels
 from mrcnn.shapes.files import find_files, find_shapes
 from mrcnn.storage import StrPath
-from mrcnn.voxels.build import on_all_cores, report_bad
+from mrcnn.voxels.build import each_or_its_error, on_all_cores, report_bad
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.settings import GridSettings
 
@@ -107,7 +107,9 @@ class FaceDataset(FaceStore):
             raise InputError(f"{root}: holds no labels; put part.seg, with a class number a face, beside part.step")
 
         def read(sources: list[Any], settings: GridSettings) -> Any:
-            return on_all_cores(partial(each_or_its_error, read_labelled, settings), sources, progress)
+            return on_all_cores(
+                partial(each_or_its_error, partial(read_labelled, settings=settings)), sources, progress
+            )
 
         store, errors = voxelize_folder(root, parts, settings, cache, read, FaceStore)
         assert isinstance(store, FaceStore)

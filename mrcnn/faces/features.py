@@ -1,14 +1,11 @@
 """Connected faces of one kind are a feature. The table of a part's features can draw the part."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from mrcnn.errors import require_choice
 from mrcnn.faces.part import Part
-from mrcnn.storage import StrPath, write_bytes
+from mrcnn.tables import DrawnTable
 from mrcnn.voxels.groups import connected
 
 if TYPE_CHECKING:
@@ -40,10 +37,9 @@ def feature_rows(part: Part, kinds: np.ndarray, probabilities: np.ndarray) -> li
     return sorted(rows, key=lambda row: (row[0], row[2]))
 
 
-class Features(pd.DataFrame):
-    """A row for each feature of one part. What is derived from it is an ordinary DataFrame."""
+class Features(DrawnTable):
+    """A row for each feature of one part."""
 
-    _metadata = ["_drawing"]
     _drawing: tuple[np.ndarray, np.ndarray, list[str], str]
 
     @classmethod
@@ -64,27 +60,3 @@ class Features(pd.DataFrame):
         from mrcnn.plots.faces import view_faces
 
         return view_faces(*self._drawing, background=STOCK, unknown=UNKNOWN)
-
-    def save(self, path: StrPath) -> None:
-        """The picture as .png, or the 3D view as .html."""
-        write_bytes(path, self.encode(Path(path).suffix))
-
-    def encode(self, ending: str) -> bytes:
-        """The content of a file with this ending."""
-        require_choice("the ending of a picture", ending.lower(), (".png", ".html"))
-        return self._repr_png_() if ending.lower() == ".png" else self.view().to_html().encode()
-
-    def _repr_png_(self) -> bytes:
-        from mrcnn.plots.style import to_png
-
-        return to_png(self.plot())
-
-    def _ipython_display_(self) -> None:
-        """The table, and the part: turning where the notebook can show that, and otherwise still."""
-        import json
-
-        from IPython.display import display
-
-        display(pd.DataFrame(self))
-        turning = {"application/vnd.plotly.v1+json": json.loads(self.view().to_json())}
-        display(turning | {"image/png": self._repr_png_(), "text/plain": self._drawing[-1]}, raw=True)

@@ -16,13 +16,13 @@ from mrcnn.faces.dataset import FaceDataset, FaceStore
 from mrcnn.faces.features import COLUMNS, UNKNOWN, Features, feature_rows
 from mrcnn.faces.graph import IS_CURVED
 from mrcnn.faces.network import FaceNetwork, Surfaces
-from mrcnn.faces.part import each_or_its_error, read_part
+from mrcnn.faces.part import read_part
 from mrcnn.faces.training import FaceTrainer
 from mrcnn.inference import selected
 from mrcnn.shapes.read import as_sources, describe, is_one_shape
 from mrcnn.symmetries import voting_symmetries
 from mrcnn.trained import Trained
-from mrcnn.voxels.build import on_all_cores, report_bad
+from mrcnn.voxels.build import each_or_its_error, on_all_cores, report_bad
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.settings import GridSettings
 
@@ -87,7 +87,7 @@ class FaceModel(Trained):
     def _named(self, paths: Any, skip_bad: bool, progress: bool) -> Iterator[tuple[Any, ...]]:
         """Each name, part, kinds and probabilities. Parts go singly, so that no result can depend on another."""
         sources, errors = as_sources(paths), []
-        read = partial(each_or_its_error, read_part, GridSettings(self.coarse, self.fine))
+        read = partial(each_or_its_error, partial(read_part, settings=GridSettings(self.coarse, self.fine)))
         for source, part in zip(sources, on_all_cores(read, sources, progress), strict=True):
             if isinstance(part, InputError):
                 errors.append(part)

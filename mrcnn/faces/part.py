@@ -1,6 +1,5 @@
 """One part as the face network takes it: its voxels, and the graph of its surfaces."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -10,8 +9,7 @@ from mrcnn.errors import InputError
 from mrcnn.faces.graph import Graph, graph_of
 from mrcnn.faces.mesh import Mesh
 from mrcnn.faces.patches import smooth_patches, whole_surfaces
-from mrcnn.shapes.read import describe, is_cad, read_cad_faces, read_shape
-from mrcnn.storage import reading
+from mrcnn.shapes.read import is_cad, read_cad_faces, read_shape
 from mrcnn.voxels.build import mended, to_voxels
 from mrcnn.voxels.grid import Voxels
 from mrcnn.voxels.lattice import place
@@ -72,14 +70,3 @@ def read_part(source: Any, settings: GridSettings) -> Part:
         labels=np.zeros_like(surface_of_face),
     )
     return Part(voxels, mesh, face_of, len(shape.faces))
-
-
-def each_or_its_error(read: Any, settings: GridSettings, sources: Sequence[Any]) -> list[Any]:
-    results = []
-    for source in sources:
-        try:
-            with reading(describe(source), "shape"):
-                results.append(read(source, settings))
-        except InputError as error:
-            results.append(error)
-    return results

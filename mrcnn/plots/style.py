@@ -2,13 +2,15 @@
 
 import html
 import io
+import re
 from collections import Counter
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -25,14 +27,24 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # class names are text, dollar signs and all
     "pdf.fonttype": 42,
 }
+_WIDE_FONTS = re.compile(
+    "CJK|Han Sans|Sans (SC|TC|JP|KR)|WenQuanYi|YaHei|SimHei|PingFang|Hiragino|Malgun|Fallback|Unicode"
+)
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+@cache
+def _fonts() -> list[str]:
+    """The usual one, and behind it those that are installed for Chinese, Japanese and Korean names."""
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return ["sans-serif", *sorted(filter(_WIDE_FONTS.search, installed))[:6]]
 
 
 def styled(draw: Callable[P, R]) -> Callable[P, R]:
     @wraps(draw)
     def in_style(*args: P.args, **kwargs: P.kwargs) -> R:
-        with matplotlib.rc_context(_STYLE):
+        with matplotlib.rc_context(_STYLE | {"font.family": _fonts()}):
             return draw(*args, **kwargs)
 
     return in_style

@@ -94,14 +94,6 @@ def _checked(vertices: np.ndarray, faces: np.ndarray, up: str) -> Shape:
     return Shape(np.require(vertices, np.float64, ["C", "W"]), np.require(faces.reshape(-1, 3), np.int32, ["C", "W"]))
 
 
-def sample_points(shape: Shape, count: int) -> Shape:
-    """A cloud spread evenly by area over the surface, the same every time."""
-    import trimesh
-
-    points = trimesh.sample.sample_surface(trimesh.Trimesh(*shape, process=False), count, seed=0)[0]
-    return Shape(np.array(points), shape.faces[:0])
-
-
 def _read_file(file: ShapeFile, resolution: int) -> tuple[Any, ...]:
     """Vertices, faces, and whatever else the format's reader gives."""
     if not file.member and file.path.is_dir():

@@ -45,7 +45,7 @@ def shifted(voxels: Voxels, uniform: np.ndarray, most: int) -> Voxels:
         layers = np.bitwise_or.reduce(bricks, axis=tuple({0, 1, 2} - {2 - axis}))
         used = np.flatnonzero(layers[:, None] >> np.arange(BRICK) * STRIDES[axis] & FIRST_LAYERS[axis])
         least, greatest = max(-most, -int(used[0])), min(most, c * f - 1 - int(used[-1]))
-        bricks = _move(bricks, axis, least + int(uniform[axis] * (greatest - least + 1)))
+        bricks = moved(bricks, axis, least + int(uniform[axis] * (greatest - least + 1)))
     blocks = _to_blocks(bricks, c, f)
     surface = _exposed(bricks) if voxels.kind == "solid" else bricks
     boundary = np.count_nonzero(_to_blocks(surface, c, f), axis=1) > 0
@@ -54,7 +54,7 @@ def shifted(voxels: Voxels, uniform: np.ndarray, most: int) -> Voxels:
     return replace(voxels, occupied_bits=pack(occupied), boundary_bits=pack(boundary), fine_bits=fine_bits)
 
 
-def _move(bricks: np.ndarray, axis: int, cells: int) -> np.ndarray:
+def moved(bricks: np.ndarray, axis: int, cells: int) -> np.ndarray:
     """Along x, y or z. What leaves at one end comes back at the other."""
     whole, rest = divmod(cells, BRICK)
     words, stride = np.roll(bricks, whole, 2 - axis).view(np.uint64), STRIDES[axis]
@@ -67,7 +67,7 @@ def _exposed(bricks: np.ndarray) -> np.ndarray:
     """The filled cells that have an empty one beside them."""
     padded = covered = np.pad(bricks, 1)
     for axis, step in product(range(3), (-1, 1)):
-        covered = covered & _move(padded, axis, step)
+        covered = covered & moved(padded, axis, step)
     return bricks & ~covered[1:-1, 1:-1, 1:-1]
 
 

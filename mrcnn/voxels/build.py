@@ -9,17 +9,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from mrcnn.errors import InputError, require_choice
+from mrcnn.shapes.clouds import as_surface, sample_points
 from mrcnn.shapes.files import GRID_FORMAT, ShapeFile
-from mrcnn.shapes.read import (
-    DEFAULT_RESOLUTION,
-    Shape,
-    as_source,
-    describe,
-    is_cad,
-    read_shape,
-    sample_points,
-    usual_up,
-)
+from mrcnn.shapes.read import DEFAULT_RESOLUTION, Shape, as_source, describe, is_cad, read_shape, usual_up
 from mrcnn.storage import reading
 from mrcnn.voxels.blocks import two_levels
 from mrcnn.voxels.fill import solid_spans
@@ -27,6 +19,7 @@ from mrcnn.voxels.frame import Frame
 from mrcnn.voxels.grid import MAX_PITCHED_RESOLUTION, Voxels
 from mrcnn.voxels.holes import with_lids
 from mrcnn.voxels.lattice import Placed, measure, place
+from mrcnn.voxels.pose import posed
 from mrcnn.voxels.settings import GridSettings
 from mrcnn.voxels.spans import surface_rows
 
@@ -102,6 +95,17 @@ def on_all_cores(
             yield from results
 
 
+def each_or_its_error(read: Callable[[Any], T], sources: Sequence[Any]) -> list[T | InputError]:
+    results: list[T | InputError] = []
+    for source in sources:
+        try:
+            with reading(describe(source), "shape"):
+                results.append(read(source))
+        except InputError as error:
+            results.append(error)
+    return results
+
+
 def report_bad(errors: Sequence[InputError], skip_bad: bool) -> None:
     """Name every bad file: in an error, or in a warning when asked to go on without them."""
     listing = "".join(f"\n  {error}" for error in errors)
@@ -122,7 +126,9 @@ def read_for(source: Any, settings: GridSettings, frame: Frame | None = None) ->
             shape = read_shape(source, settings.up, math.ceil(cells)) if cells > DEFAULT_RESOLUTION else shape
     else:
         shape = read_shape(source, settings.up, settings.coarse * settings.fine)
-    return sample_points(shape, settings.points) if settings.points and len(shape.faces) else shape
+    if len(shape.faces):
+        return sample_points(shape, settings.points) if settings.points else shape
+    return as_surface(shape) if settings.joins_points else shape
 
 
 def mended(shape: Placed, settings: GridSettings) -> Placed:
@@ -152,9 +158,8 @@ def _voxelize_batch(
     from mrcnn.voxels.cuda import voxelize_on_gpu
 
     results = [_read(source, settings, frame) for source in sources]
-    shapes = {
-        i: shape for i, shape in enumerate(results) if isinstance(shape, Shape) and not (frame and frame.is_in_units)
-    }
+    is_plain = not (frame and frame.is_in_units or settings.align or settings.stretch)
+    shapes = {i: shape for i, shape in enumerate(results) if isinstance(shape, Shape) and is_plain}
     for i, grid in zip(shapes, voxelize_on_gpu(list(shapes.values()), settings), strict=True):
         results[i] = replace(grid, up=_turn(sources[i], settings)) if grid else shapes[i]
     return [_finish(source, result, settings, frame) for source, result in zip(sources, results, strict=True)]
@@ -179,13 +184,15 @@ def _finish(
     if not isinstance(shape, Shape):
         return shape
     try:
+        shape, stretch = posed(shape, settings.align, settings.stretch)
         if frame and frame.is_in_units:
             placed, fine = frame.place(measure(shape))
         else:
             placed, fine = place(shape, settings.coarse * settings.fine), settings.fine
     except InputError as error:
         return InputError(f"{describe(source)}: {error}")
-    return to_voxels(mended(placed, settings), settings, int(fine), _turn(source, settings))
+    voxels = to_voxels(mended(placed, settings), settings, int(fine), _turn(source, settings))
+    return replace(voxels, align=settings.align, stretch=stretch) if settings.align or settings.stretch else voxels
 
 
 def _turn(source: Any, settings: GridSettings) -> str:

@@ -36,6 +36,12 @@ def representation(coarse: int, fine: int) -> str:
     return f"dense {coarse}³" if fine == 1 else f"{coarse}×{fine}"
 
 
+def describe_grid(made: Any, between: str = " ") -> str:
+    """Of a grid, a data set or a classifier. Only those that are described alike go together."""
+    poses = ["aligned"] * made.align + ["stretched"] * bool(made.stretch)
+    return between.join([representation(made.coarse, made.fine), made.kind, *poses])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Voxels:
     """A coarse grid, with a block of fine cells in each coarse cell that the surface passes through.
@@ -55,6 +61,8 @@ class Voxels:
     fill: str = "sealed"  # the rule that a solid was filled by
     up: str = "auto"  # the source's axis that was turned to z, unless it was left as its format has it
     inner_cells: int | None = None  # how many fine cells of a solid the surface does not touch
+    align: bool = False  # whether the shape was first turned to its own axes
+    stretch: tuple[float, ...] | None = None  # each axis's factor, if it was first stretched to fill the grid
 
     @property
     def coarse_grid(self) -> np.ndarray:
@@ -104,6 +112,11 @@ class Voxels:
                 used = np.nonzero(blocks.reshape(-1, f, f, f).any(0))[2 - axis]
                 bounds[end, axis] = layer * f + (used.max() + 1 if end else used.min())
         return bounds
+
+    @property
+    def sides(self) -> np.ndarray:
+        """(3,): of the shape's box, to within a cell, in the source's units and before any stretch."""
+        return np.diff(self.cell_bounds, axis=0)[0] * self.pitch / np.array(self.stretch or 1)
 
     def to_dense(self, crop: bool = False) -> np.ndarray:
         """A bool array indexed [x, y, z]: coarse * fine a side or, with `crop`, just the `cell_bounds`."""

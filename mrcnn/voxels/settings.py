@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,14 @@ class GridSettings:
     up: str = "z"
     points: int = 0  # if set, a cloud of so many points sampled from the surface stands for a mesh
     fill: str = "mended"
+    align: bool = False  # these two are in pose.py
+    stretch: bool = False
+    joins_points: bool = False  # whether a cloud is made a surface first
 
     def __post_init__(self) -> None:
         check_resolution(self.coarse, self.fine)
-        require_choice("solid", self.solid, (True, False))
+        for name in ("solid", "align", "stretch"):
+            require_choice(name, getattr(self, name), (True, False))
         require_choice("up", self.up, UP_AXES)
         require_choice("fill", self.fill, FILLS)
         require_integer("points", self.points, 0, MAX_TRIANGLES)
@@ -35,6 +40,13 @@ class GridSettings:
         coarse, fine = COARSE if frame.coarse is None else frame.coarse, FINE if frame.fine is None else frame.fine
         return cls(coarse, fine, solid, up, fill=fill)
 
+    @classmethod
+    def of(cls, made: Any) -> "GridSettings":
+        """Those that a data set or a classifier was made with."""
+        return cls(
+            made.coarse, made.fine, made.kind == "solid", made.up, made.points, made.fill, made.align, made.stretch
+        )
+
     def kind_of(self, is_cloud: bool) -> str:
         return "points" if is_cloud or self.points else "solid" if self.solid else "surface"
 
@@ -45,6 +57,9 @@ class GridSettings:
         wanted = f"{representation(coarse, fine)} {self.kind_of(grid.kind == 'points')}"
         if self.up in ("x", "y") and grid.up != self.up:
             given, wanted = f"{given} with up={grid.up}", f"{wanted} with up={self.up}"
+        if (grid.align, grid.stretch is not None) != (self.align, self.stretch):
+            given += f" with align={grid.align} and stretch={grid.stretch is not None}"
+            wanted += f" with align={self.align} and stretch={self.stretch}"
         if frame and frame.pitch and not math.isclose(frame.pitch, grid.pitch):
             given, wanted = f"{given} at a pitch of {grid.pitch:g}", f"one of {frame.pitch:g}"
         if frame and frame.bounds is not None and not np.allclose(frame.bounds[0], grid.origin):

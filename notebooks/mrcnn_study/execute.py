@@ -12,7 +12,7 @@ from filelock import FileLock
 from mrcnn.classifier import Classifier
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import describe_device
-from mrcnn.errors import DivergedError, InputError
+from mrcnn.errors import DivergedError, InputError, is_out_of_memory
 from mrcnn.inference import accuracy, probabilities
 from mrcnn.training import Trainer
 from mrcnn_study import probes
@@ -47,7 +47,7 @@ def execute(
         except DivergedError as error:
             record.status, record.error = DIVERGED, str(error)
         except (MemoryError, RuntimeError) as error:
-            if not isinstance(error, MemoryError) and "memory" not in str(error):
+            if not is_out_of_memory(error):
                 raise
             record.status, record.error = "failed: out of memory", str(error).partition("\n")[0]
         record.save(folder)
@@ -122,6 +122,7 @@ def _test(trainer: Trainer, test: VoxelDataset, record: Record, probed: bool) ->
 
 def _keep_model(trainer: Trainer, record: Record, folder: Path) -> None:
     model = Classifier.from_trainer(trainer)
+    model.remember(trainer.data, "cpu")
     model.about |= {"dataset": record.dataset, "run": record.key, "n_test": record.n_test}
     model.about["test_accuracy"] = record.voted_accuracy or record.test_accuracy
     model.save(folder / f"{record.key}.safetensors")

@@ -50,10 +50,13 @@ class Run:
         del settings["rule"]
         if not self.rule:
             del settings["rule_source"]
-        if self.recipe.augment == "embedding":  # the committed runs' keys name neither this setting nor the next
+        if self.recipe.augment == "embedding":  # the committed runs' keys name neither this setting nor the next ones
             del settings["recipe"]["augment"]
         if self.grid.fill == "sealed":
             del settings["grid"]["fill"]
+        for name in ("align", "stretch", "joins_points"):
+            if not settings["grid"][name]:
+                del settings["grid"][name]
         identity = json.dumps([settings, fingerprint, TRAINING_VERSION], sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()[:16]
 

@@ -121,7 +121,8 @@ class Study:
         return folder
 
     def voxels(self, grid: GridSettings) -> VoxelDataset:
-        data = VoxelDataset.from_folder(self.source, **vars(grid), cache=self.cache / "voxels")
+        options = {name: value for name, value in vars(grid).items() if name != "joins_points"}
+        data = VoxelDataset.from_folder(self.source, **options, cache=self.cache / "voxels")
         return data.subset([data.files[name][1][0] < ABSENT_FROM_BYTES for name in data.names]) if self.subset else data
 
     @property

@@ -1,0 +1,1 @@
+"""Finding similar parts and duplicates in a library."""

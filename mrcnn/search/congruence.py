@@ -1,0 +1,124 @@
+"""Whether two meshes are one part: every triangle of each lies on the other, once that is moved and turned.
+
+A mesh departs from a curved surface by up to a third of a facet's width times the angle to its
+neighbour. That much is forgiven there, and nothing on a plane. A triangle must also find one that faces
+its way, so that the wall of the smallest hole counts.
+"""
+
+from itertools import permutations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from mrcnn.compiled import helper, kernel
+from mrcnn.faces.mesh import Mesh, dot, length
+from mrcnn.faces.patches import SMOOTH_ANGLE
+from mrcnn.search.signature import moments
+from mrcnn.shapes.read import Shape
+from mrcnn.voxels.lattice import place
+from mrcnn.voxels.pose import own_axes
+
+TOLERANCE = 8e-4  # of the part's length, beyond what its tessellation explains
+_FACING = np.cos(SMOOTH_ANGLE)
+_SIGNED = [np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
+QUARTER_TURNS = np.array([turn for turn in _SIGNED if np.linalg.det(turn) > 0])
+
+
+class Surface(NamedTuple):
+    corners: np.ndarray  # (T, 3, 3) in the file's units, from the surface's centre
+    slack: np.ndarray  # (T, 2): how far the true surface may lie off each triangle's plane, and past its sides
+    axes: np.ndarray  # (3, 3)
+
+    @classmethod
+    def of(cls, shape: Shape) -> "Surface":
+        centre, placed = moments(shape)[0], place(shape, 1)
+        if placed.is_cloud:
+            return cls((shape.vertices - centre)[:, None], np.full((1, 2), TOLERANCE * placed.pitch), own_axes(shape))
+        mesh = Mesh.of(shape.vertices, placed)
+        angles = np.arccos(dot(*mesh.normals[mesh.sides.T]).clip(-1, 1))
+        widths = (2 * mesh.areas[mesh.sides] / mesh.edge_lengths[:, None]).min(1)  # a plane's own says nothing
+        off_plane = np.zeros(len(mesh.areas))
+        np.maximum.at(off_plane, mesh.sides, (widths * angles * (angles < SMOOTH_ANGLE) / 3)[:, None])
+        past_sides = off_plane.copy()  # a plane's outline is as rough as the curved face that ends there
+        for _ in range(2):
+            np.maximum.at(past_sides, mesh.sides, past_sides[mesh.sides[:, ::-1]])
+        slack = (np.column_stack([off_plane, past_sides]) + TOLERANCE) * placed.pitch
+        keep = mesh.heights > TOLERANCE / 20  # a sliver's normal is noise
+        corners = placed.origin + (mesh.corners + 0.5) * placed.pitch - centre
+        return cls(corners[keep], slack[keep], own_axes(shape))
+
+
+def are_congruent(a: Surface, b: Surface) -> bool:
+    """As they lie or on their own axes, after any quarter turn. A mirror image is another part."""
+    if a.corners.shape[1] != b.corners.shape[1] or not (len(a.corners) and len(b.corners)):
+        return False
+    slack = 2 * (a.slack.max() + b.slack.max())
+    for first, second in ((a.corners, b.corners), (a.corners @ a.axes.T, b.corners @ b.axes.T)):
+        box, other_box = (np.array([each.min((0, 1)), each.max((0, 1))]) for each in (first, second))
+        for turn in QUARTER_TURNS:
+            turned_box = np.sort(other_box @ turn.T, axis=0)
+            if np.abs(turned_box - box).max() < slack:
+                # A coarse mesh shifts the surface's centre, and an odd number of facets the box's.
+                for moved in (second @ turn.T + shift for shift in ((box - turned_box).mean(0), 0)):
+                    if _lies_on(first, a.slack, moved, b.slack) and _lies_on(moved, b.slack, first, a.slack):
+                        return True
+    return False
+
+
+def _lies_on(corners: np.ndarray, slack: np.ndarray, other: np.ndarray, others_slack: np.ndarray) -> bool:
+    if corners.shape[1] == 1:
+        from scipy.spatial import KDTree
+
+        return bool(KDTree(other[:, 0]).query(corners[:, 0])[0].max() < slack.max())
+    # In order along a slanting line, each triangle's match lies near the one before's.
+    own, others = (np.argsort(each.sum(1) @ (1, 0.3, 0.1)) for each in (corners, other))
+    corners, other = corners[own], other[others]
+    probes = np.array([(4, 4, 4), (10, 1, 1), (1, 10, 1), (1, 1, 10)]) / 12 @ corners
+    normals = _normals(other)
+    inwards = np.cross(normals[:, None], np.roll(other, -1, 1) - other)
+    directions = np.concatenate([normals[:, None], inwards / length(inwards)[..., None]], 1)
+    planes = np.dstack([directions, -dot(directions, other[:, [0, 0, 1, 2]])])  # each one's own, and through its sides
+    boxes = np.stack([other.min(1), other.max(1)], 1)
+    return _all_are_near(probes, _normals(corners), slack[own], planes, boxes, others_slack[others])
+
+
+def _normals(corners: np.ndarray) -> np.ndarray:
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    return normals / length(normals)[:, None]
+
+
+@kernel
+def _all_are_near(
+    probes: np.ndarray,
+    normals: np.ndarray,
+    slack: np.ndarray,
+    planes: np.ndarray,
+    boxes: np.ndarray,
+    others: np.ndarray,
+) -> bool:
+    last = 0
+    for own in range(len(probes)):
+        for point in probes[own]:
+            for step in range(len(planes) + 1):
+                if step == len(planes):
+                    return False
+                other = (last + (step + 1) // 2 * (1 if step % 2 else -1)) % len(planes)
+                off, past = max(slack[own, 0], others[other, 0]), max(slack[own, 1], others[other, 1])
+                if _is_near(point, normals[own], planes[other], boxes[other], off, past):
+                    last = other
+                    break
+    return True
+
+
+@helper
+def _is_near(
+    point: np.ndarray, normal: np.ndarray, planes: np.ndarray, box: np.ndarray, off: float, past: float
+) -> bool:
+    for axis in range(3):
+        if not box[0, axis] - past <= point[axis] <= box[1, axis] + past:
+            return False
+    for i in range(4):
+        distance = planes[i, 0] * point[0] + planes[i, 1] * point[1] + planes[i, 2] * point[2] + planes[i, 3]
+        if abs(distance) > off if i == 0 else distance < -past:
+            return False
+    return abs(planes[0, 0] * normal[0] + planes[0, 1] * normal[1] + planes[0, 2] * normal[2]) > _FACING

@@ -1,0 +1,74 @@
+"""A vector for each file of a library, made once and kept in the user's cache."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from mrcnn.dataset.cache import CACHE_WAY_OUT, VOXELIZER_VERSION
+from mrcnn.errors import InputError
+from mrcnn.search.signature import signature
+from mrcnn.shapes.files import ShapeFile, find_shapes
+from mrcnn.shapes.read import read_shape
+from mrcnn.storage import StrPath, atomic, load_arrays, reading, write_arrays, writing
+from mrcnn.voxels.build import each_or_its_error, on_all_cores, report_bad
+from mrcnn.voxels.settings import GridSettings
+
+CONTENT = "search index"
+
+
+def vectors_of(sources: Sequence[Any], model: Any, progress: bool) -> list[np.ndarray | InputError]:
+    """Each part's signature, and after it the model's embedding at unit length, if there is a model."""
+    vectors = list(on_all_cores(partial(each_or_its_error, _signature_of), sources, progress))
+    good = [i for i, vector in enumerate(vectors) if not isinstance(vector, InputError)]
+    if model is not None and good:
+        embeddings = model.embed([sources[i] for i in good], progress=progress)
+        for i, embedding in zip(good, embeddings, strict=True):
+            vectors[i] = np.concatenate([vectors[i], embedding / np.linalg.norm(embedding).clip(1e-9)])
+    return vectors
+
+
+def index_of(
+    library: StrPath, model: Any, skip_bad: bool, cache: StrPath | None, progress: bool
+) -> tuple[list[ShapeFile], np.ndarray]:
+    """The readable files and their vectors. Only files that have changed are read again."""
+    root = Path(library).expanduser()
+    files = find_shapes(root)
+    key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve())).encode())
+    if model is not None:
+        key.update(ascii((GridSettings.of(model), model.recipe)).encode())
+        key.update(b"".join(weights.numpy().tobytes() for weights in model.network.state_dict().values()))
+    path = Path(user_cache_path("mrcnn") if cache is None else cache).expanduser() / f"index-{key.hexdigest()[:16]}.npz"
+    stamps = {name: f"{name} {_stamp(file)}" for name, file in files.items()}
+    kept = {}
+    with suppress(InputError), reading(path, CONTENT):  # a missing or damaged index is rebuilt
+        index = load_arrays(path, CONTENT)
+        kept = dict(zip(index["stamps"], index["vectors"], strict=True))
+
+    pending = [name for name in files if stamps[name] not in kept]
+    made = dict(zip(pending, vectors_of([files[name] for name in pending], model, progress), strict=True))
+    errors = [vector for vector in made.values() if isinstance(vector, InputError)]
+    names = [name for name in files if not isinstance(made.get(name), InputError)]
+    vectors = np.array([made[name] if name in made else kept[stamps[name]] for name in names])
+    if len(made) > len(errors):
+        with writing(path, CACHE_WAY_OUT), atomic(path) as partial_path, partial_path.open("wb") as file:
+            header = {"stamps": [stamps[name] for name in names]}
+            write_arrays(file, CONTENT, header, {"vectors": vectors}, compress=False)
+    report_bad(errors, skip_bad and bool(names))
+    return [files[name] for name in names], vectors
+
+
+def _signature_of(source: Any) -> np.ndarray:
+    return signature(read_shape(source))
+
+
+def _stamp(file: ShapeFile) -> list[int] | None:
+    try:
+        return file.stamp()
+    except OSError:  # a broken link is reported when it is read
+        return None

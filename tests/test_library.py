@@ -1,0 +1,187 @@
+"""Sorting and auditing a library of CAD parts: size, slender and turned parts, strangers, and handing a model on."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import trimesh
+from scipy.spatial.transform import Rotation
+from test_outputs import run
+from torch import nn
+
+import mrcnn
+from mrcnn import cli
+from mrcnn.shapes.read import Shape, read_shape
+from mrcnn.voxels.pose import posed
+from mrcnn_study.library import FASTENERS, PROFILES, STRANGERS, WASHERS, as_mesh, write_families
+
+
+def some(family, count=10):
+    return [as_mesh(family(np.random.default_rng(seed).uniform)) for seed in range(count)]
+
+
+def trained(folder, families, count, epochs, coarse=8, **options):
+    data = mrcnn.VoxelDataset.from_folder(write_families(folder, families, count, 8), coarse, **options)
+    return mrcnn.train(data, epochs, device="cpu", progress=False)
+
+
+@pytest.fixture(scope="module")
+def washers(tmp_path_factory):
+    families = {name: WASHERS[name] for name in ("M4", "M10")} | {"nut": FASTENERS["nut"]}
+    return trained(tmp_path_factory.mktemp("washers"), families, 10, 25)
+
+
+def test_size_tells_one_shape_apart_and_a_strange_size_is_flagged(washers, tmp_path):
+    assert washers.cue == "size" and washers.about["test_accuracy"] == 100
+    washers.save(tmp_path / "m.safetensors")
+    small = some(WASHERS["M4"], 1)[0]
+    table = mrcnn.load(tmp_path / "m.safetensors").predict([small, small.copy().apply_scale(25.4)])
+    assert table.label[0] == "M4" and table.unfamiliar.tolist() == [False, True]
+
+
+def test_where_size_says_nothing_units_do_not_matter(model, parts_folder):
+    mesh = trimesh.load(next(parts_folder.glob("large_slot/test/*")))
+    table = model.predict([mesh, mesh.copy().apply_scale(1 / 1024)])
+    assert model.cue == "shape" and table.iloc[0].tolist() == table.iloc[1].tolist()
+
+
+def test_slender_parts_are_stretched_to_fill_the_grid(tmp_path):
+    model = trained(tmp_path, {name: PROFILES[name] for name in ("I", "L", "box")}, 10, 40)
+    assert model.stretch and model.about["test_accuracy"] == 100
+    data = mrcnn.VoxelDataset.from_folder(tmp_path, 8)
+    data.save(tmp_path / "set.npz")
+    voxels, extents = (
+        mrcnn.VoxelDataset.load(tmp_path / "set.npz").voxels(0),
+        trimesh.load(tmp_path / data.names[0]).extents,
+    )
+    assert voxels.sides == pytest.approx(extents, rel=0.2) and np.sort(np.diff(voxels.cell_bounds, axis=0))[0, 1] >= 16
+    with pytest.raises(mrcnn.InputError, match="stretch"):
+        model.predict(mrcnn.voxelize(tmp_path / data.names[0], 8))
+
+
+@pytest.mark.parametrize("family", ["nut", "hex_bolt", "bracket"])
+def test_a_part_on_its_own_axes_has_its_own_box_however_it_lay(family):
+    for seed, mesh in enumerate(some(FASTENERS[family], 5)):
+        turned = Shape(Rotation.random(random_state=seed).apply(np.array(mesh.vertices)), read_shape(mesh).faces)
+        aligned = trimesh.Trimesh(*posed(turned, align=True, stretch=False)[0])
+        assert aligned.volume == pytest.approx(mesh.volume)  # and so it is not mirrored
+        assert np.sort(aligned.extents) == pytest.approx(np.sort(mesh.extents), rel=0.03)
+
+
+def test_with_align_a_turned_delivery_is_sorted(tmp_path):
+    families = {name: FASTENERS[name] for name in ("nut", "washer", "bracket")}
+    model = trained(tmp_path, families, 10, 50, align=True)
+    for name, family in families.items():
+        turned = [
+            mesh.apply_transform(trimesh.transformations.euler_matrix(i, 2 * i, 1))
+            for i, mesh in enumerate(some(family))
+        ]
+        table = model.predict(turned)
+        assert (table.label == name).mean() >= 0.9 and ((table.label == name) | table.unfamiliar).all()
+
+
+def test_rivets_are_strangers_to_a_model_of_bolts_and_nuts(tmp_path):
+    model = trained(tmp_path, {name: FASTENERS[name] for name in ("nut", "hex_bolt")}, 15, 8, coarse=32)
+    assert model.predict(some(STRANGERS["rivet"])).unfamiliar.all()
+    assert model.predict(some(FASTENERS["hex_bolt"], 20) + some(FASTENERS["nut"], 20)).unfamiliar.mean() <= 0.05
+
+
+def test_a_part_in_two_formats_stays_on_one_side(tmp_path):
+    for name in ("nut", "washer"):
+        (tmp_path / name).mkdir()
+        for i, mesh in enumerate(some(FASTENERS[name])):
+            mesh.export(tmp_path / name / f"{i}.stl")
+            mesh.apply_transform(trimesh.transformations.euler_matrix(0, 0, 0.1)).export(tmp_path / name / f"{i}.ply")
+    data = mrcnn.VoxelDataset.from_folder(tmp_path)
+    train, test = ({name[:-4] for name in data.split(side).names} for side in ("train", "test"))
+    assert len(test) == 4 and not train & test
+
+
+def test_two_classes_on_one_grid_are_named(parts):
+    grids = [parts.voxels(i) for i in (0, 0, 1, 2)]
+    with pytest.warns(UserWarning, match="1 grid.* belong to two classes, as of a.stl and b.stl"):
+        mrcnn.train(
+            mrcnn.VoxelDataset.from_voxels(grids, list("xyxy"), ["a.stl", "b.stl", "c", "d"]), 1, progress=False
+        )
+
+
+def test_an_evaluation_finds_a_mislabelled_file(model, parts_folder, tmp_path, capsys):
+    for name in ("large_hole", "large_slot"):
+        shutil.copytree(parts_folder / name / "train", tmp_path / "in" / name)
+    moved = next(tmp_path.glob("in/large_hole/*")).rename(tmp_path / "in/large_slot/stray.off")
+    evaluation = model.evaluate(tmp_path / "in")
+    assert evaluation.wrong.path.tolist() == [str(moved)] and evaluation.accuracy == 100 * 31 / 32
+    assert evaluation.confusion.to_numpy().tolist() == [[15, 0], [1, 16]] and evaluation.per_class.right.tolist() == [
+        15,
+        16,
+    ]
+    assert "images: 1" in repr(evaluation.plot())
+
+    table, scores = model.predict(tmp_path / "in"), model.probabilities(tmp_path / "in")
+    assert list(scores) == model.classes and scores.idxmax(axis=1).tolist() == table.label.tolist()
+    assert scores.sum(axis=1).tolist() == pytest.approx([1] * 32)
+    head = model.network.coarse.head[-1]
+    assert head(torch.from_numpy(model.embed(tmp_path / "in"))).softmax(1).detach() == pytest.approx(scores, abs=1e-5)
+
+    model.save(tmp_path / "m.safetensors")
+    run("evaluate", tmp_path / "in", "--model", tmp_path / "m.safetensors", "-o", tmp_path / "confusion.png")
+    assert "stray.off" in capsys.readouterr().out and (tmp_path / "confusion.png").exists()
+
+
+@pytest.mark.parametrize("name", ["model", "paper_model", "washers"])
+def test_an_exported_model_matches_predict_on_any_part(request, name, tmp_path):
+    model = request.getfixturevalue(name)
+    model.export(tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
+    assert str(Path(mrcnn.__file__).parent).encode() not in (tmp_path / "m.onnx").read_bytes()
+    for mesh in [*some(WASHERS["M10"], 2), *some(FASTENERS["bracket"], 2)]:
+        (found,) = session.run(None, model.onnx_inputs(mesh))
+        assert found == pytest.approx(model.probabilities(mesh).to_numpy(), abs=1e-4)
+
+
+def test_fine_tuning_starts_from_the_models_weights(model, parts, tmp_path):
+    chosen = parts.split("train").subset(np.isin(parts.split("train").labels, (0, 4)))
+    names = ["large_hole" if label == 0 else "a new class" for label in chosen.labels]
+    data = mrcnn.VoxelDataset.from_voxels([voxels for voxels, _ in chosen], names)
+    before = model.probabilities(parts[0][0])
+    start = mrcnn.train(data, 1, init=model, learning_rate=0, progress=False)
+    assert torch.equal(start.network.fine.from_bits.weight, model.network.fine.from_bits.weight)
+    assert torch.equal(start.network.coarse.head[-1].weight[1], model.network.coarse.head[-1].weight[0])
+    assert mrcnn.train(data, 6, init=model, progress=False).score(data) == 100
+    assert model.probabilities(parts[0][0]).equals(before)
+    with pytest.raises(mrcnn.InputError, match="init has a grid of 32×4"):
+        mrcnn.train(data, init=mrcnn.pretrained())
+
+
+def test_a_last_batch_of_one_shape_trains(parts):
+    for architecture in ("base-max", "multiscale"):
+        network, (batch, labels) = (
+            mrcnn.MRCNN(8, 4, 6, mrcnn.Recipe(architecture).architecture),
+            mrcnn.collate([parts[0]]),
+        )
+        nn.functional.cross_entropy(network(batch), labels).backward()
+        assert next(network.fine.parameters()).grad.any()
+
+
+def test_a_network_with_shared_weights_is_saved(parts, tmp_path):
+    def network():
+        shared = nn.Linear(8, 8)
+        return nn.Sequential(nn.Conv3d(1, 1, 4, 4), nn.Flatten(), shared, nn.ReLU(), shared, nn.Linear(8, 6))
+
+    model = mrcnn.train(parts, 1, coarse_network=network(), progress=False)
+    model.save(tmp_path / "m.safetensors")
+    assert mrcnn.load(tmp_path / "m.safetensors", network()).predict(parts[0][0]).equals(model.predict(parts[0][0]))
+
+
+def test_running_out_of_memory_is_one_line(parts_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(mrcnn, "train", lambda *_, **__: torch.empty(2**58), raising=False)
+    monkeypatch.setattr(sys, "argv", ["mrcnn", "train", str(parts_folder), "--coarse", "8", "-o", str(tmp_path / "m")])
+    monkeypatch.setattr(cli, "_tune_process", lambda: None)
+    with pytest.raises(SystemExit, match="out of memory.*--batch-size"):
+        cli.main()
