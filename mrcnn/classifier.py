@@ -1,5 +1,6 @@
 """A trained network with its classes and its grid, which names whole parts and explains why."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,8 @@ import torch
 
 from mrcnn.batches import Batch, Resident, share_of
 from mrcnn.dataset.labelled import VoxelDataset
-from mrcnn.dataset.layout import read_layout
+from mrcnn.dataset.layout import classes_of
+from mrcnn.dataset.store import Store
 from mrcnn.device import CPU, choose_device
 from mrcnn.errors import InputError, require_choice
 from mrcnn.evaluation import Evaluation
@@ -23,6 +25,7 @@ from mrcnn.exporting import inputs_of, to_onnx
 from mrcnn.gradcam import GradCAM
 from mrcnn.inference import respond, selected
 from mrcnn.memory import Memory, some_of_each_class
+from mrcnn.revoxelize import Revoxelizer
 from mrcnn.selection import Score, make_score, rank
 from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.read import as_source, as_sources, describe
@@ -84,13 +87,17 @@ class Classifier(Trained):
     def evaluate(self, data: VoxelDataset | StrPath, *, skip_bad: bool = False, device: str = "auto") -> Evaluation:
         """How it does on every shape of a data set, or of a folder or zip of classes."""
         if isinstance(data, VoxelDataset):
+            if data.up != self.up and {data.up, self.up} & {"x", "y"}:
+                warnings.warn(f"the data set has up={data.up!r}, and the training files had {self.up!r}", stacklevel=2)
             table, truth = self._table(data.names, self._judge_all(data, device)), np.array(data.classes)[data.labels]
         else:
             files = find_shapes(data)
             with reading(data, "folder of classes"):
-                classes = {str(files[name]): label for name, (label, _) in read_layout(list(files), []).items()}
+                classes = {str(files[name]): label for name, label in classes_of(list(files), self.classes).items()}
             table = self.predict(list(files.values()), skip_bad=skip_bad)
             truth = table.path.map(classes)
+        if table.empty:
+            raise InputError(f"{data}: holds no shape that can be used")
         table.insert(1, "truth", truth)
         return Evaluation(table)
 
@@ -155,8 +162,18 @@ class Classifier(Trained):
         if data.classes != self.classes:
             raise InputError("a model can remember only a data set with its own classes")
         self.memory, kept = None, data.subset(some_of_each_class(data.labels))
-        embeddings = torch.from_numpy(self._judge_all(kept, device).embeddings)
-        self.memory = Memory.of(kept, embeddings, may_use_size=self.recipe.augment == "voxels")  # the paper's has none
+        may_be_tilted = self.recipe.rotate == "any" and not self.align  # and then a part's box is not its own
+        may_use_size = self.recipe.augment == "voxels" and not may_be_tilted  # the paper's method has none
+        views = [voxels for voxels, _ in kept]
+        if self.recipe.rotate in ("quarter", "any") and not self.align and (meshes := Revoxelizer(kept)).can_tilt:
+            views += [
+                replace(turned, stretch=own.stretch)
+                for turned, own in zip(meshes.turned(self.recipe), views, strict=True)
+            ]
+        seen = replace(
+            kept.subset(np.arange(len(views)) % len(kept)), **Store.stack(views, [""] * len(views)).as_dict()
+        )
+        self.memory = Memory.of(kept, seen, torch.from_numpy(self._judge_all(seen, device).embeddings), may_use_size)
         return self.memory
 
     @classmethod
@@ -180,7 +197,8 @@ class Classifier(Trained):
         """Flat indices -> (c, c, c) bool, indexed [x, y, z]."""
         return np.isin(np.arange(self.coarse**3), cells).reshape((self.coarse,) * 3).T
 
-    def _voxelize(self, sources: list[Any], up: str | None, progress: bool) -> Iterator[Voxels | InputError]:
+    def voxelize(self, sources: list[Any], up: str | None, progress: bool) -> Iterator[Voxels | InputError]:
+        """Each source on the model's grid, or its error."""
         settings = replace(GridSettings.of(self), up=up or self.up, joins_points=self.kind == "surface")
         for source, voxels in zip(sources, voxelize_many(sources, settings, progress=progress), strict=True):
             try:
@@ -191,7 +209,7 @@ class Classifier(Trained):
             yield voxels
 
     def _voxelize_one(self, source: Any, up: str | None) -> Voxels:
-        (voxels,) = self._voxelize([source], up, progress=False)
+        (voxels,) = self.voxelize([source], up, progress=False)
         if isinstance(voxels, InputError):
             raise voxels
         return voxels
@@ -211,7 +229,7 @@ class Classifier(Trained):
         sources, names, errors = as_sources(paths), [], []
 
         def good_grids() -> Iterator[Voxels]:
-            for source, voxels in zip(sources, self._voxelize(sources, up, progress), strict=True):
+            for source, voxels in zip(sources, self.voxelize(sources, up, progress), strict=True):
                 if isinstance(voxels, InputError):
                     errors.append(voxels)
                 else:

@@ -102,7 +102,7 @@ def train(
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.safetensors"),
     epochs: Annotated[int | None, Option(help="By default, the smaller the set, the more.")] = None,
     seed: Annotated[int, Option(help="Of the training; the split does not change with it.")] = 0,
-    faces: Annotated[bool | None, Option(help="Name faces, not parts; by default, if every part has a .seg.")] = None,
+    faces: Annotated[bool | None, Option(help="Name faces, not parts; by default, if any part has a .seg.")] = None,
     coarse: Annotated[int | None, Option(help="Coarse cells a side; by default 32, or 16 for faces.")] = None,
     fine: Annotated[int | None, Option(help="Fine cells a side of a boundary cell, by default 4; 1 is dense.")] = None,
     solid: Annotated[
@@ -111,7 +111,9 @@ def train(
     align: Annotated[
         bool, Option("--align", help="Turn parts to their own axes, so that they may lie any way.")
     ] = False,
-    init: Annotated[Path | None, Option(help="A model to start from, whose grid is then the default.")] = None,
+    init: Annotated[
+        Path | None, Option(help="A model to start from, whose grid and pose are then the default.")
+    ] = None,
     batch_size: Annotated[int | None, Option(help="Parts in a step; fewer need less memory.")] = None,
     recipe: Annotated[Literal["default", "paper"], Option(help="paper is the method as published.")] = "default",
     selection: Annotated[Literal["all", "gradcam", "random"] | None, Option(help="Which cells to refine.")] = None,
@@ -139,7 +141,11 @@ def train(
         data: Any = mrcnn.FaceDataset.from_folder(folder, **options)
     else:
         solid = getattr(start, "kind", "solid") != "surface" if solid is None else solid
-        data = mrcnn.VoxelDataset.from_folder(folder, solid=solid, up=up, align=align, **options)
+        options |= {name: getattr(start, name) for name in ("up", "align", "points") if hasattr(start, name)}
+        options |= _given(
+            up=None if up == "auto" else up, align=align or None, stretch=getattr(start, "stretch", 0) or None
+        )
+        data = mrcnn.VoxelDataset.from_folder(folder, solid=solid, **options)
     print(data)
     settings = _given(selection=selection, rotate=rotate, batch_size=batch_size)
     model = mrcnn.train(data, epochs, seed, recipe=recipe, device=device, init=start, **settings)

@@ -51,7 +51,8 @@ class _Whole(nn.Module):
 def to_onnx(network: MRCNN, memory: Memory | None, example: dict[str, np.ndarray], classes: list[str]) -> bytes:
     if not find_spec("onnxscript"):
         raise InputError("exporting needs the onnx extra: pip install onnx onnxscript onnxruntime")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the packages that we do not use
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):  # they list what they did not need, or did not simplify
+        logging.getLogger(name).setLevel(logging.ERROR)
     count = torch.export.Dim("refined_cells")
     varying = {name: {0: count} if name in ("cells", "blocks", "narrowness") else None for name in example}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():

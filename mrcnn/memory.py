@@ -38,17 +38,18 @@ class Memory(nn.Module):
             self.register_buffer(name, value)
 
     @classmethod
-    def of(cls, data: VoxelDataset, embeddings: Tensor, may_use_size: bool) -> "Memory":
+    def of(cls, data: VoxelDataset, seen: VoxelDataset, embeddings: Tensor, may_use_size: bool) -> "Memory":
+        """The embeddings are of `seen`: the parts of `data`, and then perhaps the same again in other poses."""
         sides = torch.tensor(np.array([data.voxels(i).sides for i in range(len(data))]), dtype=torch.float32)
         cue, bandwidth = choose_cue(data, sides) if may_use_size else ("shape", 1.0)
-        vocabulary, new_word_limits = map(torch.from_numpy, vocabularies(data))
+        vocabulary, new_word_limits = map(torch.from_numpy, vocabularies(seen))
         return cls(
             cue,
             len(data.classes),
             embeddings=embeddings.half(),
-            sides=sides,
-            labels=torch.as_tensor(data.labels),
-            limit=_limit_of(data, embeddings),
+            sides=sides.repeat(len(seen) // len(data), 1),
+            labels=torch.as_tensor(seen.labels),
+            limit=_limit_of(seen, embeddings),
             bandwidth=torch.tensor(bandwidth),
             vocabulary=vocabulary,
             new_word_limits=new_word_limits,

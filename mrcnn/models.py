@@ -119,10 +119,10 @@ def _settings_to_continue(init: Trained, data: VoxelDataset | FaceDataset) -> di
 
 def _copy_weights(init: Trained, network: nn.Module, classes: list[str]) -> None:
     """All of them, but of the last layer only the rows of the classes that both have."""
-    last = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear) and "fine" not in name][-1]
+    linear = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear) and "fine" not in name]
     weights, own = init.network.state_dict(), network.state_dict()
     shared = [name for name in classes if name in init.classes]
-    for name in own.keys() & weights.keys() & {f"{last}.weight", f"{last}.bias"}:
+    for name in own.keys() & weights.keys() & {f"{last}.{kind}" for last in linear[-1:] for kind in ("weight", "bias")}:
         rows, weights[name] = weights[name][[init.classes.index(each) for each in shared]], own[name].cpu()
         weights[name][[classes.index(each) for each in shared]] = rows
     try:

@@ -12,6 +12,7 @@ from mrcnn.device import in_threads
 from mrcnn.errors import InputError
 from mrcnn.recipe import Recipe
 from mrcnn.shapes.read import Shape
+from mrcnn.symmetries import symmetries_of
 from mrcnn.voxels.bricks import shifted
 from mrcnn.voxels.build import mended, read_for, to_voxels
 from mrcnn.voxels.grid import Voxels
@@ -44,6 +45,20 @@ class Revoxelizer:
         rotations = uniform_rotations(torch.from_numpy(rng.random((len(data), 3), np.float32))).numpy()
         grids = in_threads(lambda i: self._view(indices[i], recipe, draws[i], rotations[i]), range(len(data)))
         return replace(data, **Store.stack(grids, data.names).as_dict())
+
+    def turned(self, recipe: Recipe) -> list[Voxels]:
+        """Each shape once, mirrored, turned or tilted at random as `recipe` allows. It needs all the meshes."""
+        rng = np.random.default_rng(0)
+        turns = rng.choice(symmetries_of(recipe), len(self.data))
+        if recipe.rotate == "any":
+            turns = uniform_rotations(torch.from_numpy(rng.random((len(turns), 3), np.float32))).numpy() @ turns
+        shapes = [
+            Shape(mesh.vertices @ turn.T, mesh.faces) for mesh, turn in zip(self.meshes, turns, strict=True) if mesh
+        ]
+        return [
+            to_voxels(place(shape, self.data.coarse * self.data.fine), self.settings, self.data.fine)
+            for shape in shapes
+        ]
 
     def _view(self, shape: int, recipe: Recipe, draws: np.ndarray, rotation: np.ndarray) -> Voxels:
         offsets, scales, (slack, is_as_given, _) = draws

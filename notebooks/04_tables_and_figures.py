@@ -30,7 +30,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty is under build/, a
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search, own
+parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
 subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 
 # %%
@@ -162,10 +162,11 @@ conditions = [
 
 
 def own_label(run):
-    return run.architecture + (f", {run.selection} {100 * run.fraction:g} %" if run.fine > 1 else "")
+    cells = f", {run.selection} {100 * run.fraction:g} %" if run.fine > 1 else ""
+    return run.architecture + cells + ("" if run.epochs == study.recipe.epochs else f", {run.epochs} epochs")
 
 
-variants = runs.query("recipe == 'own'").groupby(["coarse", "fine", "architecture", "selection", "fraction"])
+variants = runs.query("recipe == 'own'").groupby(["coarse", "fine", "architecture", "selection", "fraction", "epochs"])
 experiments = [(own_label(own.iloc[0]), own) for _, own in variants]
 conditions += [(f"Your own: {label}", own) for label, own in experiments]
 measured = []

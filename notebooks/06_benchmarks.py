@@ -290,7 +290,7 @@ noted()[["task", "tool", "value", "unit"]]
 # %% [markdown]
 # ## Every format
 #
-# One bumpy ball, saved in each format that Open3D reads too, from the file to a 128³ surface on one thread.
+# One bumpy ball, saved in each mesh format, from the file to a 128³ surface on one thread.
 # STEP is meshed by cascadio, so there we compare our whole call with cascadio's meshing alone, at 0.05 mm.
 
 # %%
@@ -314,6 +314,14 @@ def side_by_side(task, tools, about, repeats=5):
         note(task, tool, 1000 * median, "ms", about)
 
 
+def read_for_open3d(path):
+    """It has no reader for 3MF, so trimesh does that for it."""
+    if not path.endswith(".3mf"):
+        return open3d.io.read_triangle_mesh(path)
+    mesh = trimesh.load_mesh(path, process=False)
+    return to_open3d(Shape(np.array(mesh.vertices), np.array(mesh.faces, np.int32)))
+
+
 @on_threads(1)
 def in_every_format(subdivisions, repeats):
     ball = trimesh.creation.icosphere(subdivisions)
@@ -324,7 +332,7 @@ def in_every_format(subdivisions, repeats):
             ball.export(path, **options)
             tools = {"mrcnn": partial(mrcnn.voxelize, path, solid=False)}
             if has_open3d:
-                tools["Open3D"] = lambda path=path: open3d_surface(open3d.io.read_triangle_mesh(path), 128)
+                tools["Open3D"] = lambda path=path: open3d_surface(read_for_open3d(path), 128)
             side_by_side(f"{name} to 128³", tools, f"{len(ball.faces):,} triangles", repeats)
 
 

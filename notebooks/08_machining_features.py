@@ -172,12 +172,12 @@ NETWORKS = {
 }
 
 
-def trained(name, data, epochs=None):
+def trained(name, data, **settings):
     """On the training split alone."""
     as_seen, rounds = NETWORKS[name]
     started = time.perf_counter()
     with mock.patch.object(network, "ROUNDS", rounds):
-        model = mrcnn.train(as_seen(data.subset(data.splits == 0)), epochs, device=device, progress=False)
+        model = mrcnn.train(as_seen(data.subset(data.splits == 0)), device=device, progress=False, **settings)
     model.about |= {"seconds": time.perf_counter() - started, "data": data.fingerprint}
     return model
 
@@ -190,8 +190,9 @@ def keep_scores(table, key, model, test, grids=None):
 
 
 @cache
-def generated(train, test):
-    folder = write_machined_parts(study.cache / f"machined ({train}, {test})", train=train, test=test)
+def generated(train, test, crossed=False):
+    name = f"{'crossed' if crossed else 'machined'} ({train}, {test})"
+    folder = write_machined_parts(study.cache / name, crossed, train=train, test=test)
     return mrcnn.FaceDataset.from_folder(folder, cache=study.cache / "voxels", progress=False)
 
 
@@ -259,14 +260,22 @@ ledger.shown("mfcad", *COLUMNS, "seconds")
 # ## The model that ships
 #
 # MFCAD has only planes on a cube, so `mrcnn.pretrained("features")` also trains on generated parts. The task
-# `mixed` trains it, and leaves it in the cache folder. The task `shipped` scores the one in the package.
+# `mixed` trains it, and leaves it in the cache folder. Tools that are placed at random seldom run into a hole, so a
+# short second stage adds parts in which they are aimed at one. The task `shipped` scores the one in the package.
 
 # %%
-GENERATED, MIXED_EPOCHS = {"train": 24_000, "test": 2_000}, 16
-if "mixed" in chosen and not (resume and (study.cache / "features.safetensors").exists()):
-    mixed = trained("MRCNN 16×4", mfcad_parts() + generated(**GENERATED), MIXED_EPOCHS)
+GENERATED, CROSSED = {"train": 24_000, "test": 2_000}, {"train": 5_000, "test": 500, "crossed": True}
+first_stage, second_stage = study.cache / "features-first-stage.safetensors", study.cache / "features.safetensors"
+if "mixed" in chosen and not (resume and first_stage.exists()):
+    mixed = trained("MRCNN 16×4", mfcad_parts() + generated(**GENERATED), epochs=16)
     mixed.about["commit"] = current_commit()
-    mixed.save(study.cache / "features.safetensors")
+    mixed.save(first_stage)
+if "mixed" in chosen and not (resume and second_stage.exists()):
+    start, others = mrcnn.load(first_stage), mfcad_parts() + generated(**GENERATED)
+    others = others.subset(np.random.default_rng(0).random(len(others)) < 0.5)
+    mixed = trained("MRCNN 16×4", others + generated(**CROSSED), epochs=4, init=start, learning_rate=1.5e-3)
+    mixed.about |= {"commit": current_commit(), "first_stage": start.about}
+    mixed.save(second_stage)
 
 # %%
 shipped = mrcnn.pretrained("features")
@@ -275,6 +284,7 @@ if "shipped" in chosen:
     keep_scores("shipped", key | {"test": "MFCAD"}, shipped, test)
     keep_scores("shipped", key | {"test": "MFCAD, as STL"}, shipped, test, mfcad_test_as_stl())
     keep_scores("shipped", key | {"test": "generated"}, shipped, generated(**GENERATED).split("test"))
+    keep_scores("shipped", key | {"test": "generated, crossed"}, shipped, generated(**CROSSED).split("test"))
 ledger.shown("shipped", *COLUMNS)
 
 # %% [markdown]

@@ -81,6 +81,13 @@ def test_the_measures_depend_on_the_part_alone(seed, change):
     assert in_order(read(changed).voxels.graph) == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.parametrize(("ending", "options", "offset"), [("obj", {"digits": 3}, 0), ("stl", {}, 15_000)])
+def test_a_files_few_digits_break_no_face_apart(tmp_path, ending, options, offset):
+    solid = (PLATE - Manifold.cylinder(99, 5, 5, 48, center=True)).rotate((10, 0, 0)).to_mesh()
+    trimesh.Trimesh(solid.vert_properties + offset, solid.tri_verts).export(path := tmp_path / f"a.{ending}", **options)
+    assert read(path).face_of.max() + 1 == 7
+
+
 def test_a_step_file_and_its_stl_have_the_same_surfaces(tmp_path):
     trimesh.Trimesh(*read_shape(CASES / "countersunk_washer.step")).export(tmp_path / "washer.stl")
     cad, mesh = read(CASES / "countersunk_washer.step"), read(tmp_path / "washer.stl")

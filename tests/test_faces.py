@@ -92,6 +92,27 @@ def test_faces_and_features_come_in_the_files_order_and_units(faces, tmp_path):
     assert "images: 1" in repr(found.plot()) and "<b>" not in found.view().to_json().replace("\\u003c", "<")
 
 
+def test_each_body_of_a_file_is_named_by_itself(faces, bars):
+    one = trimesh.Trimesh(*read_shape(bars / "test/0.step"))
+    alone, together = faces.predict(one), faces.predict(one + one.copy().apply_translation((3000, 0, 0)))
+    assert together.label.tolist() == 2 * alone.label.tolist()
+    assert together.probability.tolist() == pytest.approx(2 * alone.probability.tolist(), abs=0.02)
+
+
+def test_labels_in_a_folder_of_their_own_are_those_of_their_split(tmp_path):
+    write_bars(tmp_path, ["train/step/0", "test/step/0"])
+    for split in ("train", "test"):
+        (tmp_path / split / "seg").mkdir()
+        (tmp_path / split / "step/0.seg").rename(tmp_path / split / "seg/0.seg")
+    assert len(mrcnn.FaceDataset.from_folder(tmp_path)) == 2
+    (tmp_path / "test/seg/0.seg").unlink()
+    with pytest.raises(mrcnn.InputError, match="0.step: has no .seg"):
+        mrcnn.FaceDataset.from_folder(tmp_path)
+    (tmp_path / "classes.txt").write_text("\n\n".join(NAMES))
+    with pytest.raises(mrcnn.InputError, match="line 2 is empty"):
+        mrcnn.FaceDataset.from_folder(tmp_path)
+
+
 def test_a_saved_model_and_data_set_give_the_same_alone_or_in_company(faces, data, bars, tmp_path):
     faces.save(tmp_path / "m.safetensors")
     data.save(tmp_path / "d.npz")
@@ -216,6 +237,9 @@ def test_the_pretrained_model_names_a_part_that_its_generator_did_not_make(tmp_p
         "through_hole",
     ]
     assert found.centre.blind_hole == (30, 90, 14) and found["size"].round_ended_slot == (72, 12, 20)
+    block = Manifold.cube((100, 60, 20)) - drill(50, 30, 5, -1) - drill(-10, 30, 3, -1, height=120).rotate((0, 90, 0))
+    crossed = shipped.predict(trimesh.Trimesh(block.to_mesh().vert_properties, block.to_mesh().tri_verts))
+    assert crossed.label.value_counts().to_dict() == {"stock": 6, "through_hole": 3}
     assert shipped.classes == CLASSES and len(shipped.encode()) < 5e6
     assert shipped.features(CASES / "countersunk_washer.step").kind.tolist() == ["countersink"]
 

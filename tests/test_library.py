@@ -85,6 +85,17 @@ def test_with_align_a_turned_delivery_is_sorted(tmp_path):
         assert (table.label == name).mean() >= 0.9 and ((table.label == name) | table.unfamiliar).all()
 
 
+def test_a_model_that_trained_on_tilted_parts_finds_them_familiar_and_does_not_trust_their_boxes(tmp_path):
+    families = {"M4": WASHERS["M4"], "M10": WASHERS["M10"], "bracket": FASTENERS["bracket"]}
+    data = mrcnn.VoxelDataset.from_folder(write_families(tmp_path, families, 16, 1), 8)
+    model = mrcnn.train(data, 30, rotate="any", progress=False)
+    tilted = [
+        mesh.apply_transform(trimesh.transformations.euler_matrix(i, 2 * i, 1))
+        for i, mesh in enumerate(some(families["bracket"]))
+    ]
+    assert model.cue == "shape" and model.predict(tilted).unfamiliar.mean() <= 0.2
+
+
 def test_rivets_are_strangers_to_a_model_of_bolts_and_nuts(tmp_path):
     model = trained(tmp_path, {name: FASTENERS[name] for name in ("nut", "hex_bolt")}, 15, 8, coarse=32)
     assert model.predict(some(STRANGERS["rivet"])).unfamiliar.all()
@@ -122,6 +133,9 @@ def test_an_evaluation_finds_a_mislabelled_file(model, parts_folder, tmp_path, c
     ]
     assert "images: 1" in repr(evaluation.plot())
 
+    shutil.copytree(tmp_path / "in/large_hole", tmp_path / "one/large_hole")
+    assert model.evaluate(tmp_path / "one").per_class.right.to_dict() == {"large_hole": 15}
+
     table, scores = model.predict(tmp_path / "in"), model.probabilities(tmp_path / "in")
     assert list(scores) == model.classes and scores.idxmax(axis=1).tolist() == table.label.tolist()
     assert scores.sum(axis=1).tolist() == pytest.approx([1] * 32)
@@ -157,6 +171,14 @@ def test_fine_tuning_starts_from_the_models_weights(model, parts, tmp_path):
     assert model.probabilities(parts[0][0]).equals(before)
     with pytest.raises(mrcnn.InputError, match="init has a grid of 32×4"):
         mrcnn.train(data, init=mrcnn.pretrained())
+
+
+def test_the_command_fine_tunes_on_the_models_own_grid_and_pose(parts_folder, tmp_path):
+    data = mrcnn.VoxelDataset.from_folder(parts_folder, 4, 2, solid=False, up="y", align=True)
+    mrcnn.train(data, 1, progress=False).save(tmp_path / "first")
+    run("train", parts_folder, "--init", tmp_path / "first", "--epochs", 1, "--batch-size", 8, "-o", tmp_path / "next")
+    tuned = mrcnn.load(tmp_path / "next")
+    assert (tuned.coarse, tuned.kind, tuned.up, tuned.align, tuned.recipe.batch_size) == (4, "surface", "y", True, 8)
 
 
 def test_a_last_batch_of_one_shape_trains(parts):

@@ -34,6 +34,7 @@ def bolt(sides=32):
 
 
 HANDED = Manifold.cube((50, 10, 10)) + Manifold.cube((10, 30, 10)) + Manifold.cube((10, 10, 20)).translate((40, 0, 0))
+BAR = Manifold.cube((3000, 100, 8), True)
 SAME = {
     "a coarser mesh": (plate(64, 3), plate(16, 3)),
     "an odd number of facets": (washer(60), washer(17)),
@@ -49,6 +50,11 @@ DIFFERENT = {
     "one small hole": (plate(), plate(hole=0.5)),
     "a hole that is moved": (plate(hole=3), plate(hole=3, at=70.5)),
     "a hole that is wider": (plate(hole=3), plate(hole=3.3)),
+    "a long tube's wall": tuple(
+        Manifold.cube((3000, 100, 60), True) - Manifold.cube((4000, 100 - 2 * wall, 60 - 2 * wall), True)
+        for wall in (4, 4.2)
+    ),
+    "a small hole in a long bar": (BAR, BAR - Manifold.cylinder(99, 0.5, 0.5, 32, True)),
     "the other hand": (HANDED, HANDED.mirror((1, 0, 0))),
     "an octagon": (washer(), washer(8)),
 }
@@ -100,6 +106,13 @@ def test_only_changed_files_are_read_again_and_bad_ones_are_named(library, tmp_p
     assert len(read) == 3
     with pytest.warns(UserWarning, match="1.off"):
         assert mrcnn.similar(query, copy, skip_bad=True).path[0].endswith("nut/train/0.off")
+
+
+def test_a_part_that_the_model_cannot_take_is_a_bad_file(library, model, tmp_path):
+    copy = shutil.copytree(library / "nut", tmp_path / "copy")
+    np.savetxt(copy / "cloud.xyz", np.eye(3))
+    with pytest.warns(UserWarning, match="cloud.xyz"):
+        assert len(mrcnn.similar(copy / "train/0.off", copy, model=model, skip_bad=True)) == 9
 
 
 def test_the_command_draws_a_contact_sheet(library, tmp_path, capsys):

@@ -44,6 +44,13 @@ def read_layout(names: Sequence[str], entries: Sequence[str]) -> dict[str, tuple
     return {name: (label, split == tested) for name, (label, split) in places.items()}
 
 
+def classes_of(names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """Each file's class, where the files may also be all of one of the `known` classes."""
+    if shared := [folder for folder in _wrapper(names).split("/") if folder in known]:
+        return dict.fromkeys(names, shared[-1])
+    return {name: label for name, (label, _) in read_layout(names, []).items()}
+
+
 def is_for_validation(name: str, label: str) -> bool:
     """Whether a file of this class lies in a folder such as val/."""
     folders = name.split("/")[:-1]

@@ -40,27 +40,28 @@ class LabelledFile(ShapeFile):
 
 
 def with_label_files(shapes: dict[str, ShapeFile], files: dict[str, ShapeFile]) -> dict[str, LabelledFile]:
-    """A part's labels lie beside it or, as in step/ and seg/, in the one other file of its stem."""
+    """A part's labels lie beside it or, as in step/ and seg/, in the one file of its stem and its split."""
     by_stem = defaultdict(list)
     for name in sorted(files, reverse=True):  # .seg before .face_truth
         if files[name].format in ("seg", "face_truth"):
             by_stem[PurePosixPath(name).stem].append(name)
     cad_stems = {name.rpartition(".")[0] for name, file in shapes.items() if is_cad(file)}
-    paired = {}
+    paired, stems = {}, {name.rpartition(".")[0] for name in shapes}
     for name, file in shapes.items():
         stem, namesakes = name.rpartition(".")[0], by_stem[PurePosixPath(name).stem]
         if stem in cad_stems and not is_cad(file):  # a mesh beside its own STEP file is the same part
             continue
-        found = [each for each in namesakes if each.rpartition(".")[0] == stem] or namesakes * (len(namesakes) == 1)
+        apart = [each for each in namesakes if each.rpartition(".")[0] not in stems and _split(each) == _split(name)]
+        found = [each for each in namesakes if each.rpartition(".")[0] == stem] or apart * (len(apart) == 1)
         paired[name] = LabelledFile(**vars(file), labels=files[found[0]] if found else None)
     return paired
 
 
 def has_face_labels(root: StrPath) -> bool:
-    """Whether every part in a folder or a zip has a label file."""
+    """Whether any part in a folder or a zip has a label file."""
     files = find_files(root)
     parts = with_label_files({name: file for name, file in files.items() if file.format in MESH_FORMATS}, files)
-    return bool(parts) and all(part.labels for part in parts.values())
+    return any(part.labels for part in parts.values())
 
 
 def read_labelled(file: LabelledFile, settings: GridSettings) -> FacedVoxels:
@@ -87,7 +88,9 @@ def class_names(files: dict[str, ShapeFile]) -> list[str] | None:
     for file in found:
         with reading(file, "list of classes"):
             text = plain_text(file.read()).decode(errors="replace")
-            listings.add(tuple(line.strip() for line in text.strip().splitlines()))
+            if not all(lines := [line.strip() for line in text.strip().splitlines()]):
+                raise InputError(f"line {lines.index('') + 1} is empty; give each class number a line with its name")
+            listings.add(tuple(lines))
     if len(listings) > 1:
         raise InputError(f"{' and '.join(map(str, found))} differ; keep one list of classes")
     return list(listings.pop())
@@ -100,7 +103,11 @@ def splits_of(names: list[str], files: dict[str, ShapeFile]) -> list[str | None]
         if split := _SPLIT_LISTS.get(PurePosixPath(name).name):
             with reading(file, "list of parts"):
                 listed |= {PureWindowsPath(path).stem: split for path in _pickled(file.read(), ("STRING", "UNICODE"))}
-    return [split_among(name.split("/")[:-1], name) or listed.get(PurePosixPath(name).stem) for name in names]
+    return [_split(name) or listed.get(PurePosixPath(name).stem) for name in names]
+
+
+def _split(name: str) -> str | None:
+    return split_among(name.split("/")[:-1], name)
 
 
 def _read_numbers(file: ShapeFile, part: ShapeFile) -> np.ndarray:

@@ -9,6 +9,8 @@ from mrcnn.errors import InputError
 from mrcnn.voxels.groups import connected, weld
 from mrcnn.voxels.lattice import Placed
 
+LEAST_NOISE, MOST_NOISE = 5e-6, 1e-4
+
 
 @dataclass(frozen=True)
 class Mesh:
@@ -18,11 +20,12 @@ class Mesh:
     source: np.ndarray  # (T,): each one's row in the file, of which repeats and points are left out
     sides: np.ndarray  # (E, 2): the two triangles of each edge
     ends: np.ndarray  # (E, 2, 3), in the direction in which the first of them runs along it
+    noise: float  # how far the file's digits may have moved a corner
 
     @classmethod
     def of(cls, vertices: np.ndarray, placed: Placed) -> "Mesh":
         if placed.is_cloud:
-            raise InputError("is a point cloud, which has no faces")
+            raise InputError("is a point cloud, which has no faces; pass triangles as a file or a trimesh.Trimesh")
         side = placed.size * placed.pitch
         points, triangles = (vertices - placed.origin) / side - 0.5, weld(placed.keys)[placed.faces]
         source = _distinct(triangles)
@@ -31,7 +34,7 @@ class Mesh:
         triangles = _wound_outwards(points, triangles[source])
         halves = _meeting_halves(triangles)
         first = np.column_stack([triangles.ravel(), np.roll(triangles, -1, 1).ravel()])[halves[:, 0]]
-        return cls(points[triangles], source, halves // 3, points[first])
+        return cls(points[triangles], source, halves // 3, points[first], _noise(vertices, side))
 
     @cached_property
     def vector_areas(self) -> np.ndarray:
@@ -81,6 +84,16 @@ def best_of_each(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The row with the highest score in each group that has any."""
     order = np.lexsort((-scores, groups))
     return order[np.diff(groups[order], prepend=-1) > 0]
+
+
+def _noise(vertices: np.ndarray, side: float) -> float:
+    """From the number of decimals, or from seven significant digits at the part's distance from its origin."""
+    some = vertices[:: len(vertices) // 500 + 1]
+    steps = [
+        10.0**-decimals for decimals in range(9) if np.abs(some - some.round(decimals)).max() < 0.01 * 10.0**-decimals
+    ]
+    step = max([*steps, 5e-7 * np.nanmax(np.abs(some))])
+    return float(np.clip(2 * step / side, LEAST_NOISE, MOST_NOISE))
 
 
 def _distinct(triangles: np.ndarray) -> np.ndarray:

@@ -16,10 +16,10 @@ from mrcnn.faces.dataset import FaceDataset, FaceStore
 from mrcnn.faces.features import COLUMNS, UNKNOWN, Features, feature_rows
 from mrcnn.faces.graph import IS_CURVED
 from mrcnn.faces.network import FaceNetwork, Surfaces
-from mrcnn.faces.part import read_part
+from mrcnn.faces.part import Part, bodies_of, read_part
 from mrcnn.faces.training import FaceTrainer
 from mrcnn.inference import selected
-from mrcnn.shapes.read import as_sources, describe, is_one_shape
+from mrcnn.shapes.read import as_sources, is_one_shape, names_of
 from mrcnn.symmetries import voting_symmetries
 from mrcnn.trained import Trained
 from mrcnn.voxels.build import each_or_its_error, on_all_cores, report_bad
@@ -42,6 +42,7 @@ class FaceModel(Trained):
         """A row of path, face, label and probability for each face, in files, folders, zips or memory.
 
         The faces of a STEP file are numbered from 0, as in its .seg file. Those of a mesh are its smooth patches.
+        A face that no class fits is "unknown", with the probability that its likeliest class is wrong.
         """
         rows = []
         for name, part, kinds, probabilities in self._named(paths, skip_bad, progress):
@@ -74,6 +75,8 @@ class FaceModel(Trained):
         """The share of all faces of `data` that are named rightly, in per cent."""
         if not len(data):
             raise InputError("there are no shapes to score")
+        if not set(data.classes) & set(self.classes):
+            raise InputError("the data set has none of the model's classes; name its numbers in classes.txt")
         return float(100 * np.mean(self.name_faces(data, device) == np.array(data.classes)[data.labels]))
 
     @classmethod
@@ -88,17 +91,24 @@ class FaceModel(Trained):
         """Each name, part, kinds and probabilities. Parts go singly, so that no result can depend on another."""
         sources, errors = as_sources(paths), []
         read = partial(each_or_its_error, partial(read_part, settings=GridSettings(self.coarse, self.fine)))
-        for source, part in zip(sources, on_all_cores(read, sources, progress), strict=True):
+        for name, part in zip(names_of(sources), on_all_cores(read, sources, progress), strict=True):
             if isinstance(part, InputError):
                 errors.append(part)
             else:
-                yield describe(source), part, *self._classify(FaceStore.stack([part.voxels], [""]), CPU)
+                yield name, part, *self._classify_part(part)
         if errors and not skip_bad and is_one_shape(paths):
             raise errors[0]
         report_bad(errors, skip_bad)
 
+    def _classify_part(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        kinds, probabilities = self._classify(FaceStore.stack([part.voxels], [""]), CPU)
+        for surfaces, body in bodies_of(part, GridSettings(self.coarse, self.fine)):  # unswayed by the others
+            own = self._classify(FaceStore.stack([body], [""]), CPU)
+            kinds[surfaces], probabilities[surfaces] = (each[body.surface_of_face] for each in own)
+        return kinds, probabilities
+
     def _classify(self, data: FaceStore, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
-        """Each surface's name and its probability: for an unknown one, that its likeliest class is wrong."""
+        """Each surface's name and its probability."""
         network, resident = self.network.to(device).eval(), selected(data, self.recipe, None, device)  # type: ignore[arg-type]
         symmetries = [None, *torch.as_tensor(voting_symmetries(self.recipe, self.recipe.views), device=device)]
         results = []

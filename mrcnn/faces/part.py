@@ -1,5 +1,6 @@
 """One part as the face network takes it: its voxels, and the graph of its surfaces."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ from mrcnn.errors import InputError
 from mrcnn.faces.graph import Graph, graph_of
 from mrcnn.faces.mesh import Mesh
 from mrcnn.faces.patches import smooth_patches, whole_surfaces
-from mrcnn.shapes.read import is_cad, read_cad_faces, read_shape
+from mrcnn.shapes.read import Shape, is_cad, read_cad_faces, read_shape
 from mrcnn.voxels.build import mended, to_voxels
 from mrcnn.voxels.grid import Voxels
+from mrcnn.voxels.groups import connected
 from mrcnn.voxels.lattice import place
 from mrcnn.voxels.settings import GridSettings
 
@@ -49,6 +51,22 @@ class Part(NamedTuple):
 def read_part(source: Any, settings: GridSettings) -> Part:
     """The faces of a STEP or IGES file are its own, and those of a mesh are its smooth patches."""
     shape, cad_faces = read_cad_faces(source) if is_cad(source) else (read_shape(source), None)
+    return _part_of(shape, cad_faces, settings)
+
+
+def bodies_of(part: Part, settings: GridSettings) -> Iterator[tuple[np.ndarray, FacedVoxels]]:
+    """Of a part with several bodies, each closed one on its own grid. Its faces are these surfaces of the part."""
+    graph, surface_of = part.voxels.graph, part.voxels.surface_of_face[part.face_of]
+    body_of = connected(graph.pairs, len(graph.surfaces))[surface_of]
+    is_closed = 3 * np.bincount(body_of) == 2 * np.bincount(body_of[part.mesh.sides[:, 0]], minlength=body_of.max() + 1)
+    for body in np.flatnonzero(is_closed) if body_of.any() else ():
+        corners = part.mesh.corners[body_of == body].reshape(-1, 3)
+        surfaces, faces = np.unique(surface_of[body_of == body], return_inverse=True)
+        shape = Shape(corners, np.arange(len(corners), dtype=np.int32).reshape(-1, 3))
+        yield surfaces, _part_of(shape, faces, settings).voxels
+
+
+def _part_of(shape: Shape, cad_faces: np.ndarray | None, settings: GridSettings) -> Part:
     if len(shape.faces) > MOST_TRIANGLES:
         raise InputError(f"{len(shape.faces):,} triangles is over the limit of {MOST_TRIANGLES:,} for naming faces")
     placed = place(shape, settings.coarse * settings.fine)

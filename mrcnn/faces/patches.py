@@ -12,7 +12,6 @@ import numpy as np
 from mrcnn.faces.mesh import Mesh, best_of_each, dot, length, spreads, sums
 from mrcnn.voxels.groups import connected
 
-NOISE = 5e-6  # of the part's length: what a file's digits leave of a coordinate
 FLAT_ANGLE, SMOOTH_ANGLE = 0.002, np.radians(36.5)  # ten sides make a circle, and eight an octagon
 AREA_RATIO = 3.0  # between neighbouring facets of one curved surface
 LEAST_FACETS = 3  # of a curved surface; two are planes that meet at a shallow angle
@@ -79,8 +78,8 @@ def whole_surfaces(mesh: Mesh, faces: np.ndarray) -> np.ndarray:
 def _facets(mesh: Mesh) -> np.ndarray:
     """Each triangle's facet: it and its neighbours in the same plane."""
     heights, angles = mesh.heights[mesh.sides], length(np.subtract(*mesh.normals[mesh.sides.T]))
-    is_sliver = heights < 8 * NOISE
-    is_flat = angles < np.maximum(FLAT_ANGLE, ~is_sliver.any(1) * NOISE / heights.min(1))
+    is_sliver = heights < 8 * mesh.noise
+    is_flat = angles < np.maximum(FLAT_ANGLE, ~is_sliver.any(1) * mesh.noise / heights.min(1))
     # A sliver lies in the planes on both of its sides, so it joins only one, lest it join the two.
     edge, side = np.nonzero(is_sliver & ~np.isin(mesh.sides, mesh.sides[is_flat]))
     chosen = edge[best_of_each(mesh.sides[edge, side], mesh.edge_lengths[edge] * (2.1 - angles[edge]))]

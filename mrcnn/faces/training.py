@@ -56,6 +56,8 @@ class FaceTrainer(Trainer):
     def __init__(
         self, data: FaceDataset, recipe: Recipe, seed: int, device: torch.device, coarse_network: Any = None
     ) -> None:
+        if not len(data):
+            raise InputError("there are no parts to train on; put some in a folder train/")
         for name in ("selection", "augment", "shift", "scale", "erase"):
             if getattr(recipe, name) != getattr(FACE_RECIPE, name):
                 raise InputError(f"a model of faces needs {name}={getattr(FACE_RECIPE, name)!r}")

@@ -18,7 +18,8 @@ from mrcnn.shapes.read import Shape
 from mrcnn.voxels.lattice import place
 from mrcnn.voxels.pose import own_axes
 
-TOLERANCE = 8e-4  # of the part's length, beyond what its tessellation explains
+# What is forgiven beyond that: a share of the part's mean thickness, within these shares of its length.
+TOLERANCE, LEAST_TOLERANCE, MOST_TOLERANCE = 0.02, 1e-5, 8e-4
 _FACING = np.cos(SMOOTH_ANGLE)
 _SIGNED = [np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 QUARTER_TURNS = np.array([turn for turn in _SIGNED if np.linalg.det(turn) > 0])
@@ -33,7 +34,9 @@ class Surface(NamedTuple):
     def of(cls, shape: Shape) -> "Surface":
         centre, placed = moments(shape)[0], place(shape, 1)
         if placed.is_cloud:
-            return cls((shape.vertices - centre)[:, None], np.full((1, 2), TOLERANCE * placed.pitch), own_axes(shape))
+            return cls(
+                (shape.vertices - centre)[:, None], np.full((1, 2), LEAST_TOLERANCE * placed.pitch), own_axes(shape)
+            )
         mesh = Mesh.of(shape.vertices, placed)
         angles = np.arccos(dot(*mesh.normals[mesh.sides.T]).clip(-1, 1))
         widths = (2 * mesh.areas[mesh.sides] / mesh.edge_lengths[:, None]).min(1)  # a plane's own says nothing
@@ -42,8 +45,10 @@ class Surface(NamedTuple):
         past_sides = off_plane.copy()  # a plane's outline is as rough as the curved face that ends there
         for _ in range(2):
             np.maximum.at(past_sides, mesh.sides, past_sides[mesh.sides[:, ::-1]])
-        slack = (np.column_stack([off_plane, past_sides]) + TOLERANCE) * placed.pitch
-        keep = mesh.heights > TOLERANCE / 20  # a sliver's normal is noise
+        thickness = np.linalg.det(mesh.corners).sum() / 3 / mesh.areas.sum()  # twice the volume over the area
+        tolerance = np.clip(TOLERANCE * thickness, LEAST_TOLERANCE, MOST_TOLERANCE)
+        slack = (np.column_stack([off_plane, past_sides]) + tolerance) * placed.pitch
+        keep = mesh.heights > LEAST_TOLERANCE / 4  # a sliver's normal is noise
         corners = placed.origin + (mesh.corners + 0.5) * placed.pitch - centre
         return cls(corners[keep], slack[keep], own_axes(shape))
 

@@ -20,16 +20,18 @@ from mrcnn.voxels.build import each_or_its_error, on_all_cores, report_bad
 from mrcnn.voxels.settings import GridSettings
 
 CONTENT = "search index"
+GRIDS_AT_ONCE = 2000
 
 
 def vectors_of(sources: Sequence[Any], model: Any, progress: bool) -> list[np.ndarray | InputError]:
     """Each part's signature, and after it the model's embedding at unit length, if there is a model."""
     vectors = list(on_all_cores(partial(each_or_its_error, _signature_of), sources, progress))
     good = [i for i, vector in enumerate(vectors) if not isinstance(vector, InputError)]
-    if model is not None and good:
-        embeddings = model.embed([sources[i] for i in good], progress=progress)
-        for i, embedding in zip(good, embeddings, strict=True):
-            vectors[i] = np.concatenate([vectors[i], embedding / np.linalg.norm(embedding).clip(1e-9)])
+    for some in np.array_split(good, len(good) // GRIDS_AT_ONCE + 1) if model is not None else ():
+        grids = dict(zip(some, model.voxelize([sources[i] for i in some], None, progress), strict=True))
+        embeddings = iter(model.embed([grid for grid in grids.values() if not isinstance(grid, InputError)]))
+        for i, grid in grids.items():
+            vectors[i] = grid if isinstance(grid, InputError) else np.append(vectors[i], _unit(next(embeddings)))
     return vectors
 
 
@@ -61,6 +63,10 @@ def index_of(
             write_arrays(file, CONTENT, header, {"vectors": vectors}, compress=False)
     report_bad(errors, skip_bad and bool(names))
     return [files[name] for name in names], vectors
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / np.linalg.norm(vector).clip(1e-9)
 
 
 def _signature_of(source: Any) -> np.ndarray:

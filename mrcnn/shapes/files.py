@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from mrcnn.errors import InputError
@@ -44,6 +44,7 @@ _COMPANION_NAME = re.compile(
     r"|\.(png|jpe?g|gif|bmp|tiff?|webp|svg|heic)$",
     re.I,
 )
+_HIDDEN_NAME = re.compile(r"(^|/)(\.|~\$|__MACOSX(/|$))")
 _THREE_NUMBERS = re.compile(rb"""\d\.?[",;| \t]++[-+.\d][-+.\deE]*+[",;| \t]++[-+]?\.?\d""")
 NAMED_AT_MOST = 20
 
@@ -121,7 +122,8 @@ def list_entries(root: StrPath) -> list[str]:
         names = []
         for parent, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
             above = {path.resolve() for path in (Path(parent), *Path(parent).parents)}  # a link there is a loop
-            folders[:] = [name for name in folders if _is_visible(name) and Path(parent, name).resolve() not in above]
+            folders[:] = [name for name in folders if Path(parent, name).resolve() not in above]
+            folders[:] = [name for name in folders if not _HIDDEN_NAME.search(name)]
             prefix = "".join(f"{part}/" for part in Path(parent).relative_to(root).parts)
             names += [f"{prefix}{name}/" for name in folders] + [prefix + name for name in files]
     elif root.exists():
@@ -129,7 +131,7 @@ def list_entries(root: StrPath) -> list[str]:
             names = list(filter(None, _members(root)))
     else:
         raise InputError(f"{root}: no such folder or zip")
-    return sorted(name for name in names if all(map(_is_visible, PurePosixPath(name).parts)))
+    return sorted(name for name in names if not _HIDDEN_NAME.search(name))
 
 
 def find_files(root: StrPath) -> dict[str, ShapeFile]:
@@ -197,10 +199,6 @@ def _why_passed_over(file: ShapeFile) -> str:
 
 def _is_broken_link(path: Path) -> bool:
     return path.is_symlink() and not path.exists()
-
-
-def _is_visible(name: str) -> bool:
-    return not name.startswith((".", "~$")) and name != "__MACOSX"
 
 
 def _refuse(error: OSError) -> None:

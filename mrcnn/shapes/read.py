@@ -47,6 +47,12 @@ def describe(source: Any) -> str:
     return str(source) if isinstance(source, ShapeFile) else f"<{type(source).__name__}>"
 
 
+def names_of(sources: list[Any]) -> list[str]:
+    """Among several, a shape in memory is told by its place in the list."""
+    is_named = [isinstance(source, ShapeFile) or len(sources) == 1 for source in sources]
+    return [describe(source) + ("" if is_named[i] else f" {i}") for i, source in enumerate(sources)]
+
+
 def usual_up(source: Any) -> str:
     return "y" if isinstance(source, ShapeFile) and source.format == "glb" else "z"
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from mrcnn.compiled import kernel
+from mrcnn.compiled import helper, kernel
 from mrcnn.errors import InputError
 from mrcnn.shapes.limits import MAX_TRIANGLES
 from mrcnn.shapes.polygons import Arrays, open_edges, triangulate
@@ -13,6 +13,7 @@ from mrcnn.shapes.text import LOWER_CASE, ends_line, fault, peek, plain_text, po
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", 9), ("colour", "<u2")])
 _V, _S = b"vs"
+_EACH_BYTE = 0x0101_0101_0101_0101
 _VERTEX, _SOLID, _FACET_NORMAL = tuple(b"vertex"), tuple(b"solid"), tuple(b"facet normal")
 
 
@@ -41,7 +42,8 @@ def _parse_binary(data: bytes, count: int) -> Arrays:
 def _parse_text(data: bytes) -> Arrays:
     room = len(data) // len(b"vertex 0 0 0") + 1  # pages that stay untouched cost no memory
     vertices, sizes = np.empty((room, 3)), np.empty(room, np.int32)
-    complete, at, n_vertices, n_facets = _read_facets(np.frombuffer(data, np.uint8), vertices, sizes)
+    text, words = np.frombuffer(data, np.uint8), np.frombuffer(data, np.int64, len(data) // 8)
+    complete, at, n_vertices, n_facets = _read_facets(text, words, vertices, sizes)
     if not complete:
         raise fault(data, at, f"facet {n_facets + 1} needs three vertices of three finite numbers")
     vertices = vertices[:n_vertices]
@@ -59,16 +61,31 @@ def _parse_text(data: bytes) -> Arrays:
     return vertices, faces
 
 
+@helper
+def _next_v_or_s(text: np.ndarray, words: np.ndarray, at: int) -> int:
+    """`words` is the same text, so that a normal can be passed eight bytes at a time."""
+    while at < len(text) and peek(text, at) | LOWER_CASE != _V and peek(text, at) | LOWER_CASE != _S:
+        at += 1
+        while at & 7 == 0 and at >> 3 < len(words):
+            lower = words[np.uintp(at >> 3)] | LOWER_CASE * _EACH_BYTE
+            v, s = lower ^ _V * _EACH_BYTE, lower ^ _S * _EACH_BYTE
+            if ((v - _EACH_BYTE) & ~v | (s - _EACH_BYTE) & ~s) >> 7 & _EACH_BYTE:  # only a zero byte borrows
+                break
+            at += 8
+    return at
+
+
 @kernel
-def _read_facets(text: np.ndarray, vertices: np.ndarray, sizes: np.ndarray) -> tuple[bool, int, int, int]:
+def _read_facets(
+    text: np.ndarray, words: np.ndarray, vertices: np.ndarray, sizes: np.ndarray
+) -> tuple[bool, int, int, int]:
     """A facet is a run of vertices. What stands between runs varies by writer, and is not needed.
 
     Return whether all are complete, where the last ends or the fault is, and the two counts.
     """
     at = end = n_vertices = n_facets = 0
     while at < len(text):
-        while at < len(text) and peek(text, at) | LOWER_CASE != _V and peek(text, at) | LOWER_CASE != _S:
-            at += 1
+        at = _next_v_or_s(text, words, at)
         if spells(text, at, _VERTEX):
             first = n_vertices
             while spells(text, at, _VERTEX):

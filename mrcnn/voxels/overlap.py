@@ -120,7 +120,14 @@ def rasterize(
         else:
             u, v, w, u_stride, v_stride, w_stride = z, y, x, z_stride, y_stride, 1
     (v0, v1), (w0, w1) = cell_range(v, shift), cell_range(w, shift)
-    uv, uw, vw = projected_edges(u, v, shift), projected_edges(u, w, shift), projected_edges(v, w, shift)
+    uv = projected_edges(u, v, shift)
+    if w0 == w1 and v1 == v0 + 1:  # most of a fine mesh's others: trying two cells a row beats solving for them
+        for i in range(u_first + lane, u_last + 1, lanes):
+            for j in (v0, v1):
+                bit = base + i * u_stride + j * v_stride + w0 * w_stride
+                set_bits(bits, bit >> 6, np.int64(touches(uv, i, j)) << (bit & 63))
+        return
+    uw, vw = projected_edges(u, w, shift), projected_edges(v, w, shift)
 
     sign = 1 if doubled_area(u, v) >= 0 else -1
     nu, nv, nw = sign * doubled_area(v, w), sign * doubled_area(w, u), sign * doubled_area(u, v)

@@ -128,13 +128,12 @@ class Results:
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """Of each recipe, those of one length: the study's own, or else the longest."""
+        """Of each recipe, those of one length: the one that is asked for, or else the longest. One's own all stay."""
         runs = self.table("runs")
-        longest = runs.groupby("recipe").epochs.transform("max")
-        is_asked = runs.epochs == np.where(
-            runs.recipe.isin(["paper", "own"]), self.study.recipe.epochs or 0, self.study.epochs
-        )
-        runs = runs[is_asked | (runs.epochs == longest) & ~is_asked.groupby(runs.recipe).transform("any")].copy()
+        is_asked = runs.epochs == np.where(runs.recipe == "paper", self.study.recipe.epochs or 0, self.study.epochs)
+        is_longest = runs.epochs == runs.groupby("recipe").epochs.transform("max")
+        stands_in = is_longest & ~is_asked.groupby(runs.recipe).transform("any")
+        runs = runs[is_asked | stands_in | (runs.recipe == "own")].copy()
         runs["representation"] = list(map(representation, runs.coarse, runs.fine))
         expected = (runs.coarse.astype(str) + "x" + runs.fine.astype(str)).map(self.about["fingerprints"])
         if ((runs.kind == "solid") & expected.notna() & (runs.data != expected)).any():
