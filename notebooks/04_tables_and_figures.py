@@ -356,7 +356,7 @@ def draw_memory(axes):
         linewidth=0.5,
     )
     totals = mebibytes + memory.resident_bytes / 2**20
-    axes.bar_label(bars, [f"{value:,.0f}" for value in mebibytes], padding=-12)
+    axes.bar_label(bars, [f"{value:,.0f}" for value in mebibytes], padding=-16)
     for place, total in enumerate(totals):
         axes.annotate(f"{total:,.0f}", (place, total), (0, 5), textcoords="offset points", ha="center")
     kinds, top = [Patch(color=SKY, label="dense grid"), Patch(color=ORANGE, label="MRCNN")], totals.max()

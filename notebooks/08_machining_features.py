@@ -149,8 +149,8 @@ def features_in(data, names):
 # %% [markdown]
 # ## What each piece adds
 #
-# Every network gets the same recipe. The dense grid is the coarse grid without its blocks, and a grid of one
-# cell says nothing at all. With no rounds, a surface has only its own measures and what the voxels show.
+# Every network gets the same recipe. The dense grid is the coarse grid without its blocks. With no voxels,
+# the grids read as zero. With no rounds, a surface has only its own measures and what the voxels show.
 
 
 # %%
@@ -158,25 +158,25 @@ def dense(data):
     return replace(data, fine=1, fine_bits=data.fine_bits[:, :0])
 
 
-def one_cell(data):
-    cell = np.ones((len(data), 1), np.int64)
-    return replace(data, coarse=1, fine=1, occupied_bits=cell, boundary_bits=cell, fine_bits=cell[:, :0])
+def blind(grid, owner, places):
+    return grid.new_zeros(*places.shape[:2], grid.shape[1])
 
 
+# How each sees the data, and what it has in place of the library's own.
 NETWORKS = {
-    "MRCNN 16×4": (lambda data: data, network.ROUNDS),
-    "dense 16³": (dense, network.ROUNDS),
-    "no voxels": (one_cell, network.ROUNDS),
-    "MRCNN 16×4, no rounds": (lambda data: data, 0),
-    "dense 16³, no rounds": (dense, 0),
+    "MRCNN 16×4": (lambda data: data, {}),
+    "dense 16³": (dense, {}),
+    "no voxels": (dense, {"read_cells": blind}),
+    "MRCNN 16×4, no rounds": (lambda data: data, {"ROUNDS": 0}),
+    "dense 16³, no rounds": (dense, {"ROUNDS": 0}),
 }
 
 
 def trained(name, data, **settings):
     """On the training split alone."""
-    as_seen, rounds = NETWORKS[name]
+    as_seen, changes = NETWORKS[name]
     started = time.perf_counter()
-    with mock.patch.object(network, "ROUNDS", rounds):
+    with mock.patch.dict(vars(network), changes):
         model = mrcnn.train(as_seen(data.subset(data.splits == 0)), device=device, progress=False, **settings)
     model.about |= {"seconds": time.perf_counter() - started, "data": data.fingerprint}
     return model
@@ -184,7 +184,9 @@ def trained(name, data, **settings):
 
 def keep_scores(table, key, model, test, grids=None):
     """`grids` stands for the test parts, if they are read another way."""
-    predicted = model.name_faces(NETWORKS[key["network"]][0](test if grids is None else grids), device)
+    as_seen, changes = NETWORKS[key["network"]]
+    with mock.patch.dict(vars(network), changes):
+        predicted = model.name_faces(as_seen(test if grids is None else grids), device)
     training = {name: model.about[name] for name in ("n_train", "seed", "seconds", "data")}
     ledger.keep(table, key, **scores(predicted, test), epochs=model.recipe.epochs, **training)
 

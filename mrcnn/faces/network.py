@@ -110,7 +110,7 @@ class FaceNetwork(MRCNN):
         places, normals = samples.unbind(2)
         embedded, decoded = self.coarse(self.embed(batch))
         within_cell = ((places + 0.5) * embedded.shape[-1]).frac() - 0.5
-        readings = [_read(grid, surfaces.owner, places) for grid in (embedded, decoded)]
+        readings = [read_cells(grid, surfaces.owner, places) for grid in (embedded, decoded)]
         seen = self.at_points(torch.cat([*readings, within_cell, normals], 2))  # (S, P, W / 2)
         x = self.from_points(torch.cat([seen.mean(1), seen.max(1).values], 1)) + self.from_measures(surfaces.measures)
 
@@ -125,7 +125,7 @@ def _two_layers(before: int, after: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(), nn.Linear(after, after))
 
 
-def _read(grid: Tensor, owner: Tensor, places: Tensor) -> Tensor:
+def read_cells(grid: Tensor, owner: Tensor, places: Tensor) -> Tensor:
     """(S, P, C): the cell of its part's grid that each point lies in."""
     side = grid.shape[-1]
     x, y, z = ((places + 0.5) * side).long().clamp(0, side - 1).unbind(2)
