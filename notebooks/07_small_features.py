@@ -410,6 +410,12 @@ def train_and_explain(name, title, grid, folder, undo, per_class=None):
 if "featurenet" in chosen and featurenet:
     train_and_explain("featurenet", "FeatureNet, 300 a class", (8, 4), resolve(featurenet), filled_in, per_class=300)
     train_and_explain("featurenet", "FeatureNet", (16, 8), resolve(featurenet), filled_in)
+    if ledger.is_wanted("featureless", job="FeatureNet"):  # some files hold the cube and nothing else
+        test = voxelized(resolve(featurenet), 16, 8).split("test")
+        plain_cubes = sum(bool((voxels.fine_bits == -1).all() and voxels.coarse_grid.all()) for voxels, _ in test)
+        ledger.keep(
+            "featureless", {"job": "FeatureNet"}, plain_cubes=plain_cubes, n_test=len(test), data=test.fingerprint
+        )
     if (saved := study.cache / "small-features" / "FeatureNet 0.safetensors").exists():
         first = next(file for name, file in find_shapes(resolve(featurenet)).items() if "blind_hole/test/" in name)
         display(Results(study).write_figure("explanation", mrcnn.load(saved).explain(first).plot()))
