@@ -7,7 +7,7 @@ import trimesh
 
 import mrcnn
 from mrcnn import storage
-from mrcnn.dataset import cache as cache_module
+from mrcnn.dataset import labelled
 from mrcnn.shapes.parts import make_part
 
 from_folder = mrcnn.VoxelDataset.from_folder
@@ -24,13 +24,13 @@ def write(root, names, same=()):
 @pytest.fixture
 def voxelized(monkeypatch):
     """The names of the files that get voxelized."""
-    names, real = [], cache_module.voxelize_many
+    names, real = [], labelled.voxelize_many
 
-    def spy(files, *options):
+    def spy(files, *settings, **options):
         names.extend(Path(str(file)).name for file in files)
-        return real(files, *options)
+        return real(files, *settings, **options)
 
-    monkeypatch.setattr(cache_module, "voxelize_many", spy)
+    monkeypatch.setattr(labelled, "voxelize_many", spy)
     return names
 
 
