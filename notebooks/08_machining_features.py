@@ -81,7 +81,7 @@ chosen = () if study.is_quick else split(tasks)
 # drawn here with a line around each.
 
 # %%
-mesh, labels = machined_part(seed=2_000_195)
+mesh, labels = machined_part(seed=2_000_084)
 part = read_part(mesh, GridSettings(16, 4))
 largest = best_of_each(part.face_of, part.mesh.areas)  # a triangle of each patch
 kinds = [CLASSES[label] for label in labels[part.mesh.source[largest]]]
@@ -257,7 +257,8 @@ for name in NETWORKS if "mfcad" in chosen else ():
 ledger.shown("mfcad", *COLUMNS, "seconds")
 
 # %% [markdown]
-# **What it shows.** MFCADNOTE
+# **What it shows.** The rounds do the work: with them MFCAD is solved, with or without voxels, and from STL nearly
+# as from STEP. Without them, the fine level adds four points to the dense grid.
 #
 # ## The model that ships
 #
