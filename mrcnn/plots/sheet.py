@@ -13,7 +13,7 @@ COLUMNS = 6
 def plot_sheet(grids: Sequence[Levels], titles: Sequence[str]) -> Picture:
     """The first has a colour of its own."""
     rows, columns = math.ceil(len(grids) / COLUMNS), min(len(grids), COLUMNS)
-    figure = Picture(2.1 * columns, 2.4 * rows)
+    figure = Picture(2.1 * columns, 2.6 * rows)
     for i, (voxels, title) in enumerate(zip(grids, titles, strict=True)):
         shortened = title if len(title) < 40 else f"…{title[-36:]}"
         show(figure.add_subplot(rows, columns, i + 1), render(voxels, SKY if i else ORANGE, pixels=260), shortened)
