@@ -180,12 +180,6 @@ def in_memory(name, shapes, sizes, budget):
             note(f"{name} to {size}³", tool, 1000 * np.mean(values), "ms", f"{len(values)} meshes")
 
 
-def on_all_cores(name, shape, size):
-    for tool, solid in (("mrcnn", False), ("mrcnn, solid", True)):
-        median = np.median([seconds(partial(mrcnn.voxelize, shape, size // 4, 4, solid)) for _ in range(5)])
-        note(f"{name} to {size}³, all cores", tool, 1000 * median, "ms", "1 mesh, median of 5")
-
-
 def beside_trimesh(name, shapes, size):
     meshes = [trimesh.Trimesh(*shape) for shape in shapes]
     tools = {
@@ -281,7 +275,6 @@ if "voxelize" in split(tasks):
     if not study.is_quick:
         large = [torus(2_000_000, seed) for seed in (1, 2, 3)]
         in_memory("2 million triangles", large, sizes, budget)
-        on_all_cores("2 million triangles", large[0], 128)
     whole_data_set(study.title, study.source)
     if cuda.is_available():
         on_cuda()
@@ -336,6 +329,13 @@ def in_every_format(subdivisions, repeats):
             side_by_side(f"{name} to 128³", tools, f"{len(ball.faces):,} triangles", repeats)
 
 
+def on_more_threads(shape):
+    for kind in ("surface", "solid"):
+        work = partial(mrcnn.voxelize, shape, solid=kind == "solid")
+        tools = {"mrcnn, one thread": on_threads(1)(work), "mrcnn, all cores": work}
+        side_by_side(f"2 million triangles to a 128³ {kind}", tools, "1 mesh, median of 25", repeats=25)
+
+
 @on_threads(1)
 def beside_cascadio(name, files):
     import cascadio
@@ -351,6 +351,8 @@ def beside_cascadio(name, files):
 first_row = len(rows)
 if "formats" in split(tasks):
     in_every_format(*((3, 1) if study.is_quick else (7, 5)))
+    if not study.is_quick:
+        on_more_threads(torus(2_000_000, seed=1))
     for folder in filter(None, step.split(",")):
         files = [file for file in sample_files(resolve(folder), 100) if file.format in ("step", "stp")]
         beside_cascadio(resolve(folder).stem, files)

@@ -437,20 +437,21 @@ pd.concat([ledger.shown(f"{name}_explanations", *columns) for name in ("featuren
 #
 # ## Speed
 #
-# Whole epochs at 32×4, on the same 1,024 ModelNet10 shapes in one process. The default recipe's epochs
-# include voxelizing the meshes again. The `paper` recipe's first epoch, which refines nothing, is left out.
+# Whole epochs at 32×4, on the same ModelNet10 shapes in one process: 512 of them, and 1,024, which is enough for
+# the deeper default network. Its epochs include voxelizing the meshes again, and the trial of the symmetries. The
+# `paper` recipe's first epoch, which refines nothing, is left out.
 
 # %%
-if "speed" in chosen:
+for count in (512, 1024) if "speed" in chosen else ():
     furniture = voxelized(Study("paper", modelnet10).source).split("train")
-    sample = furniture.subset(spread(len(furniture), 1024))
+    sample = furniture.subset(spread(len(furniture), count))
     for recipe, skipped in (("default", 0), ("paper", 1)):
         history = mrcnn.train(sample, 6 + skipped, recipe=recipe, device=device, progress=False).history[skipped:]
         rate = 6 * len(sample) / sum(row["seconds"] for row in history)
-        key = {"recipe": recipe, "processor": processor.type}
-        ledger.keep("speed", key, shapes_a_second=rate, n_train=len(sample), data=sample.fingerprint)
-ledger.shown("speed", "recipe", "shapes_a_second", "device", "threads")
+        key = {"recipe": recipe, "processor": processor.type, "n_train": len(sample)}
+        ledger.keep("speed", key, shapes_a_second=rate, data=sample.fingerprint)
+ledger.shown("speed", "recipe", "n_train", "shapes_a_second", "device", "threads")
 
 # %% [markdown]
-# **What it shows.** The default recipe refines every cell and voxelizes afresh, and is still the faster by far:
-# its fine network runs once for each distinct block, and its coarse network never sees more than 16³.
+# **What it shows.** The default recipe refines every cell and voxelizes afresh, and is still the faster: its fine
+# network runs once for each distinct block, and its coarse network never sees more than 16³.
