@@ -22,7 +22,7 @@
 # them again, a row at a time, in `results/small_features/`.
 
 # %% tags=["parameters"]
-profile: str = "quick"  # "paper" also runs the tasks below: about two and a half hours on one core
+profile: str = "quick"  # "paper" also runs the tasks below: about three hours on one core
 tasks: str = "sizes,families,featurenet,furniture,speed"
 featurenet: str = ""  # a folder or zip of FeatureNet's parts, as <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # likewise for furniture and speed; empty downloads it
@@ -433,7 +433,8 @@ pd.concat([ledger.shown(f"{name}_explanations", *columns) for name in ("featuren
 # %% [markdown]
 # **What it shows.** Where features are large, the default lies between the published method and the recipes that
 # were tuned to each data set (notebook 04). Its explanations point at the feature, and the network does rely on
-# the cells that they mark. Grad-CAM of the unrefined grid, which these models never saw, is little better than chance.
+# the cells that they mark. Grad-CAM of the unrefined grid, which these models never saw, misses it more often
+# than not, and deleting its cells costs no more than deleting random ones.
 #
 # ## Speed
 #
