@@ -7,7 +7,9 @@ ENVIRONMENT := .venv/.installed
 reproduce: $(ENVIRONMENT)
 	$(BIN)/mrcnn reproduce $(ARGS)
 
-test: lint unit nbval
+# Side by side on a thread each, since such small trainings gain little from a second.
+test: lint
+	OMP_NUM_THREADS=1 $(MAKE) -j2 unit nbval
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check .

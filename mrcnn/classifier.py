@@ -164,7 +164,7 @@ class Classifier(Trained):
         self.memory, kept = None, data.subset(some_of_each_class(data.labels))
         may_be_tilted = self.recipe.rotate == "any" and not self.align  # and then a part's box is not its own
         may_use_size = self.recipe.augment == "voxels" and not may_be_tilted  # the paper's method has none
-        views = [voxels for voxels, _ in kept]
+        views = [kept.voxels(i) for i in range(len(kept))]
         if self.recipe.rotate in ("quarter", "any") and not self.align and (meshes := Revoxelizer(kept)).can_tilt:
             views += [
                 replace(turned, stretch=own.stretch)

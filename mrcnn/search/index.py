@@ -25,7 +25,7 @@ GRIDS_AT_ONCE = 2000
 
 def vectors_of(sources: Sequence[Any], model: Any, progress: bool) -> list[np.ndarray | InputError]:
     """Each part's signature, and after it the model's embedding at unit length, if there is a model."""
-    vectors = list(on_all_cores(partial(each_or_its_error, _signature_of), sources, progress))
+    vectors: list[Any] = list(on_all_cores(partial(each_or_its_error, _signature_of), sources, progress))
     good = [i for i, vector in enumerate(vectors) if not isinstance(vector, InputError)]
     for some in np.array_split(good, len(good) // GRIDS_AT_ONCE + 1) if model is not None else ():
         grids = dict(zip(some, model.voxelize([sources[i] for i in some], None, progress), strict=True))
