@@ -35,6 +35,7 @@ device: str = "auto"  # or cpu, cuda, cuda:1
 # %%
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -51,11 +52,10 @@ from mrcnn.plots.render import fine_layer, render, show
 from mrcnn.plots.style import BLUE, GREY, ORANGE, SKY, VERMILION, Picture, styled
 from mrcnn.recipe import RECIPES
 from mrcnn.shapes.files import find_shapes
-from mrcnn.storage import write_text
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.narrowness import KINDS, LEVEL_BITS, narrowness
 from mrcnn_study.ledger import Ledger
-from mrcnn_study.library import as_mesh
+from mrcnn_study.library import as_mesh, write_families
 from mrcnn_study.measuring import spread, training_peak
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.results import Results
@@ -161,13 +161,7 @@ JOBS["left or right hand"] = {"classes": ("left", "right"), "make": handed}
 def write_folder(title, classes, make, train=60, test=100):
     """As a user would have them: a folder of files for each class."""
     folder = study.cache / "small-features" / f"{title} ({train}, {test})"
-    for label, name in enumerate(classes):
-        for number in range(train + test):
-            path = folder / name / ("train" if number < train else "test") / f"{number}.off"
-            text = as_mesh(make(name, np.random.default_rng([label, number]).uniform)).export(file_type="off")
-            if not path.exists() or path.read_text() != text:  # untouched files keep their voxel store
-                write_text(path, text)
-    return folder
+    return write_families(folder, {name: partial(make, name) for name in classes}, train, test)
 
 
 def voxelized(folder, coarse=32, fine=4):

@@ -23,6 +23,10 @@ VOXELIZER_VERSION = 2  # raise it when a file would give other bits than before
 CACHE_WAY_OUT = "name another folder for the cache with cache= (--cache)"
 
 
+def cache_folder(cache: StrPath | None) -> Path:
+    return user_cache_path("mrcnn") if cache is None else Path(cache).expanduser()
+
+
 def voxelize_folder(
     root: Path,
     files: Mapping[str, ShapeFile],
@@ -33,8 +37,7 @@ def voxelize_folder(
 ) -> tuple[Store, list[InputError]]:
     """The grids that `read` makes of the files, which are saved in `cache`, and an error for each other file."""
     key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve(), settings, store_type.CONTENT)).encode()).hexdigest()
-    folder = user_cache_path("mrcnn") if cache is None else Path(cache).expanduser()
-    path = folder / f"{settings.coarse}x{settings.fine}-{key[:16]}.npz"
+    path = cache_folder(cache) / f"{settings.coarse}x{settings.fine}-{key[:16]}.npz"
 
     stamps, grids = {}, {}
     for name, file in files.items():

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from platformdirs import user_cache_path
 
-from mrcnn.dataset.cache import CACHE_WAY_OUT, VOXELIZER_VERSION
+from mrcnn.dataset.cache import CACHE_WAY_OUT, VOXELIZER_VERSION, cache_folder
 from mrcnn.errors import InputError
 from mrcnn.search.signature import signature
 from mrcnn.shapes.files import ShapeFile, find_shapes
@@ -45,7 +44,7 @@ def index_of(
     if model is not None:
         key.update(ascii((GridSettings.of(model), model.recipe)).encode())
         key.update(b"".join(weights.numpy().tobytes() for weights in model.network.state_dict().values()))
-    path = Path(user_cache_path("mrcnn") if cache is None else cache).expanduser() / f"index-{key.hexdigest()[:16]}.npz"
+    path = cache_folder(cache) / f"index-{key.hexdigest()[:16]}.npz"
     stamps = {name: f"{name} {_stamp(file)}" for name, file in files.items()}
     kept = {}
     with suppress(InputError), reading(path, CONTENT):  # a missing or damaged index is rebuilt

@@ -58,9 +58,8 @@ def similar(
         raise wanted
     files, vectors = index_of(library, model, skip_bad, cache, progress)
     distances = np.linalg.norm(vectors - wanted, axis=1).astype(float)
-    nearest = [i for i in np.argsort(distances, kind="stable")[: count + 1] if not _is_same_file(files[i], query)][
-        :count
-    ]
+    ranked = np.argsort(distances, kind="stable")[: count + 1]
+    nearest = [i for i in ranked if not _is_same_file(files[i], query)][:count]
     table = Neighbours({"path": [str(files[i]) for i in nearest], "distance": distances[nearest]})
     table._drawing = [(query, "the query"), *((files[i], f"{distances[i]:.3f}") for i in nearest)][:MOST_DRAWN]
     return table

@@ -4,8 +4,7 @@ import numpy as np
 
 from mrcnn.faces.mesh import dot, length
 from mrcnn.shapes.read import Shape
-from mrcnn.voxels.lattice import cube_around, measure
-from mrcnn.voxels.pose import surface_samples
+from mrcnn.voxels.pose import sides_of, surface_samples
 
 SAMPLES = 2048
 SIZES = 4  # the first numbers: logarithms of lengths that are exact integrals over the surface
@@ -14,8 +13,7 @@ _PAIRS = np.random.default_rng(0).integers(SAMPLES, size=(2, 4 * SAMPLES))
 
 
 def signature(shape: Shape) -> np.ndarray:
-    measured = measure(shape)
-    cube_around(measured.low, measured.high)  # refuses what has no extent
+    sides_of(shape)  # refuses what has no extent
     centre, area, spreads = moments(shape)
     radius = length(spreads)
     sizes = np.log(np.append(spreads, np.sqrt(area)) + 0.01 * radius)

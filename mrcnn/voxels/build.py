@@ -96,14 +96,15 @@ def on_all_cores(
 
 
 def each_or_its_error(read: Callable[[Any], T], sources: Sequence[Any]) -> list[T | InputError]:
-    results: list[T | InputError] = []
-    for source in sources:
-        try:
-            with reading(describe(source), "shape"):
-                results.append(read(source))
-        except InputError as error:
-            results.append(error)
-    return results
+    return [_or_its_error(read, source) for source in sources]
+
+
+def _or_its_error(read: Callable[[Any], T], source: Any) -> T | InputError:
+    try:
+        with reading(describe(source), "shape"):
+            return read(source)
+    except InputError as error:
+        return error
 
 
 def report_bad(errors: Sequence[InputError], skip_bad: bool) -> None:
@@ -149,15 +150,16 @@ def _voxelize_batch(
 ) -> list[Voxels | InputError]:
     """Each source's grid or error. A GPU takes the batch's shapes at once, and leaves some to the CPU."""
     require_choice("device", device, ("cpu", "cuda"))
+    read = partial(_read, settings=settings, frame=frame)
     if device == "cpu":
-        return [_finish(source, _read(source, settings, frame), settings, frame) for source in sources]
+        return [_finish(source, _or_its_error(read, source), settings, frame) for source in sources]
     from numba import cuda
 
     if not cuda.is_available():
         raise InputError('device="cuda" needs an NVIDIA GPU and the cuda extra (numba-cuda)')
     from mrcnn.voxels.cuda import voxelize_on_gpu
 
-    results = [_read(source, settings, frame) for source in sources]
+    results = each_or_its_error(read, sources)
     is_plain = not (frame and frame.is_in_units or settings.align or settings.stretch)
     shapes = {i: shape for i, shape in enumerate(results) if isinstance(shape, Shape) and is_plain}
     for i, grid in zip(shapes, voxelize_on_gpu(list(shapes.values()), settings), strict=True):
@@ -165,17 +167,13 @@ def _voxelize_batch(
     return [_finish(source, result, settings, frame) for source, result in zip(sources, results, strict=True)]
 
 
-def _read(source: Any, settings: GridSettings, frame: Frame | None) -> Shape | Voxels | InputError:
-    try:
-        with reading(describe(source), "shape"):
-            is_saved = isinstance(source, ShapeFile) and source.format == GRID_FORMAT
-            if not is_saved and not isinstance(source, Voxels):
-                return read_for(source, settings, frame)
-            grid = Voxels.decode(io.BytesIO(source.read())) if is_saved else source
-            settings.check(grid, frame)
-            return grid
-    except InputError as error:
-        return error
+def _read(source: Any, settings: GridSettings, frame: Frame | None) -> Shape | Voxels:
+    is_saved = isinstance(source, ShapeFile) and source.format == GRID_FORMAT
+    if not is_saved and not isinstance(source, Voxels):
+        return read_for(source, settings, frame)
+    grid = Voxels.decode(io.BytesIO(source.read())) if is_saved else source
+    settings.check(grid, frame)
+    return grid
 
 
 def _finish(

@@ -16,7 +16,7 @@ def posed(shape: Shape, align: bool, stretch: bool) -> tuple[Shape, tuple[float,
         shape = Shape(shape.vertices @ own_axes(shape).T, shape.faces)
     if not stretch:
         return shape, None
-    sides = _sides(shape)
+    sides = sides_of(shape)
     middle = max(np.median(sides), 1e-6 * sides.max())
     factors = np.where(
         sides > 1e-6 * sides.max(), sides.clip(THINNEST * middle, LONGEST * middle) / sides.clip(1e-300), 1
@@ -30,7 +30,7 @@ def own_axes(shape: Shape) -> np.ndarray:
     A machined part's faces lie across its axes or along them, whereas its principal axes lean towards any
     lopsided feature, and are arbitrary on a cube or a nut. So those only stand in where no face decides.
     """
-    _sides(shape)  # refuses what has no extent
+    sides_of(shape)  # refuses what has no extent
     points, normals = surface_samples(shape, SAMPLES)
     principal = np.linalg.eigh(np.cov(points.T, bias=True))[1].T
     candidates = np.vstack([principal[::-1], normals[:: SAMPLES // CANDIDATES]])
@@ -69,7 +69,8 @@ def _near(squared_sines: np.ndarray) -> np.ndarray:
     return np.exp(-squared_sines / WIDE**2) + 0.1 * (1 - squared_sines / NARROW**2).clip(0)
 
 
-def _sides(shape: Shape) -> np.ndarray:
+def sides_of(shape: Shape) -> np.ndarray:
+    """Of its box. A shape with no extent, or with a coordinate that is not finite, is refused."""
     measured = measure(shape)
     cube_around(measured.low, measured.high)
     return measured.high - measured.low
