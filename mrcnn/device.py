@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -52,9 +52,13 @@ def describe_device(device: torch.device = CPU) -> str:
     return f"CPU: {model[1] if model else platform.machine()}"
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    enabled = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+def mixed_precision(device: torch.device, on_cpu: bool = False) -> AbstractContextManager[object]:
+    """bfloat16 where the hardware has instructions for it, and on a CPU only if `on_cpu`."""
+    if device.type == "cuda":
+        enabled = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        enabled = on_cpu and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if enabled else nullcontext()
 
 
 def chunks(shapes: int, side: int, device: torch.device) -> list[slice]:

@@ -18,7 +18,7 @@ from mrcnn.device import CudaGraph, mixed_precision, seeded
 from mrcnn.errors import DivergedError, InputError
 from mrcnn.feed import FreshGrids, StoredGrids
 from mrcnn.networks import MRCNN
-from mrcnn.recipe import Recipe
+from mrcnn.recipe import SMALL_SET, Recipe
 from mrcnn.schedule import Schedule, make_optimizer
 from mrcnn.selection import Rule, make_score, select
 
@@ -51,6 +51,7 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self.has_custom_network = coarse_network is not None
         self.can_record = device.type == "cuda" and coarse_network is rule is None  # a user's code may not allow it
+        self.is_long = len(data) > SMALL_SET and coarse_network is None  # and so worth bfloat16 on a CPU
         self.hits = torch.zeros(len(data), dtype=torch.bool, device=device)  # of each shape's latest view
 
     @property
@@ -63,7 +64,8 @@ class Trainer:
         for epoch in range(len(self.history), self.schedule.epochs):  # line 2
             with self._epoch(epoch) as losses:
                 if epoch >= self.recipe.pretraining_epochs:  # line 1: until then, no cell is refined
-                    select(self.feed.resident, self.score, salt=self.schedule.seed_of(epoch))  # line 3
+                    with mixed_precision(self.device, self.is_long):
+                        select(self.feed.resident, self.score, salt=self.schedule.seed_of(epoch))  # line 3
                 self.network.train()
                 for shapes, rate in self.schedule.steps(epoch, self.feed.pool, self.device):
                     self.learning_rate.fill_(rate)
@@ -74,7 +76,9 @@ class Trainer:
         """Algorithm 1 on one batch, and the update of both networks. Returns each shape's loss."""
         batch, labels = self.feed.resident.batch(shapes), self.feed.resident.labels[shapes]
         with mixed_precision(self.device):
-            logits = self.network.coarse(self.feed.view(batch, self.network))  # line 4
+            embedded = self.feed.view(batch, self.network)  # line 4
+        with mixed_precision(self.device, self.is_long):
+            logits = self.network.coarse(embedded)
         self.hits[shapes] = logits.argmax(1) == labels
         return self._learn(logits, labels)
 

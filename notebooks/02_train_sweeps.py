@@ -30,7 +30,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty is under build/, a
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search, readings, weights
 subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 grids: str = ""  # grids of your own to add, such as "16x8,16x1"
 fractions: str = ""  # shares of refined cells to add on 32×4, such as "0.2,0.8"
@@ -292,7 +292,8 @@ SHIPPED = candidate(balance=False, epochs=60, views=1)  # mrcnn.pretrained(): sm
 # The **sweep** trains each architecture on each representation, on 85 % of the training split. The
 # other 15 % decide which architecture the **finals** refit for Table 2; the test split decides nothing.
 # The **ablation** swaps Grad-CAM for a random 40 %, and for all cells. The **controls** are VoxNet's
-# layers, point clouds, and the recipe of the pretrained model.
+# layers, point clouds, and the recipe of the pretrained model. The **weights** are one more refit of each
+# `paper` row, whose model is kept so that readers can check it.
 
 
 # %% tags=["plan"]
@@ -329,12 +330,13 @@ def runs_of(seed):
 
 def finals(winners):
     """`winners` names an architecture for each (coarse, fine)."""
-    return [
-        paper_run(settings, "final", winners[settings.coarse, settings.fine], seed)
-        for settings in REPRESENTATIONS
-        for seed in study.chosen_seeds
-        if "finals" in study.chosen_experiments and (settings.coarse, settings.fine) in winners
-    ]
+    rows = [(each, winners[where]) for each in REPRESENTATIONS if (where := (each.coarse, each.fine)) in winners]
+    refits = []
+    if "finals" in study.chosen_experiments:
+        refits += [paper_run(settings, "final", name, seed) for settings, name in rows for seed in study.chosen_seeds]
+    if "weights" in study.chosen_experiments:
+        refits += [paper_run(settings, "weights", name, 0) for settings, name in [(DENSE_32, "voxnet"), *rows]]
+    return refits
 
 
 # Seed by seed, so that a sweep that is stopped early is still a balanced one.
@@ -404,7 +406,7 @@ planned.value_counts(kinds, sort=False).to_frame("runs")
 def winners_so_far():
     """By all runs of the sweep in the results folder, from this call or from earlier ones."""
     winners = best_architectures(Results(study).runs) if (study.results / "runs.csv").exists() else {}
-    if "finals" in study.chosen_experiments and not (winners or only_finished):
+    if {"finals", "weights"} & set(study.chosen_experiments) and not (winners or only_finished):
         raise InputError("the finals refit the winners of the sweep, which has not run: set parts to sweep,finals")
     return winners
 

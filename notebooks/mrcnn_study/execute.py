@@ -42,7 +42,7 @@ def execute(
             trainer = _train(run, data, record, checkpoint, device, on_epoch)
             if run.stage != "search":
                 _test(trainer, data.split("test"), record, run.probed)
-            if run.stage == "final" and run.seed == 0:
+            if not run.is_validated and run.seed == 0:
                 _keep_model(trainer, record, folder)
         except DivergedError as error:
             record.status, record.error = DIVERGED, str(error)
@@ -66,10 +66,8 @@ def _is_damaged(unfinished: Path) -> bool:
 def _train(
     run: Run, data: VoxelDataset, record: Record, checkpoint: Path, device: torch.device, on_epoch: Callable[[], object]
 ) -> Trainer:
-    validation = None if run.stage == "final" else data.split("validation")
-    trainer = Trainer(
-        data.split("train" if run.stage == "final" else "fit"), run.recipe, run.seed, device, rule=run.rule
-    )
+    validation = data.split("validation") if run.is_validated else None
+    trainer = Trainer(data.split("fit" if run.is_validated else "train"), run.recipe, run.seed, device, rule=run.rule)
     epochs, embeddings = trainer.schedule.epochs, {}
     try:
         embeddings = load_checkpoint(checkpoint, trainer)

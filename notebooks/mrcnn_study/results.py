@@ -14,7 +14,7 @@ from filelock import FileLock
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.errors import InputError
 from mrcnn.plots.style import Picture, styled
-from mrcnn.storage import atomic, write_text
+from mrcnn.storage import atomic, write_bytes, write_text
 from mrcnn.tables import to_csv
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.settings import GridSettings
@@ -105,6 +105,8 @@ class Results:
         """Add these to the runs that are there. List the search apart, since it never sees the test split."""
         for record in records:
             record.save(self.study.results / "runs")
+            if record.stage == "weights" and (model := self.study.cache / f"runs/{record.key}.safetensors").exists():
+                write_bytes(self.study.results / "weights" / model.name, model.read_bytes())
         if searched := [record for record in records if record.stage == "search"]:
             table = to_table(searched, [*COLUMNS, "val_voted_accuracy", "val_loss"])
             self.add_rows(

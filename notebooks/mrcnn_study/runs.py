@@ -28,6 +28,7 @@ class Run:
     search: trains on 85 % of the training split, and is scored on the other 15 % only.
     sweep: the same, and is also scored on the test split.
     final: trains on the whole training split, and is scored on the test split.
+    weights: a final whose model is kept among the results, for readers to check.
     """
 
     dataset: str
@@ -43,6 +44,10 @@ class Run:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rule_source", inspect.getsource(self.rule) if self.rule else "")
+
+    @property
+    def is_validated(self) -> bool:
+        return self.stage in ("search", "sweep")
 
     def key(self, fingerprint: str) -> str:
         """A hash of everything that decides the result, on the data set with this fingerprint."""
