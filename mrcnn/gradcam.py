@@ -29,10 +29,10 @@ class GradCAM:
             return gradcam(coarse, unrefined, self.layer, grids.shape[-1], self.label)
 
 
-def gradcam(network: nn.Module, grid: Tensor, layer: nn.Module, side: int, label: int | None = None) -> Tensor:
+def gradcam(network: nn.Module, grid: Tensor, layer: nn.Module, side: int, label: int | Tensor | None = None) -> Tensor:
     """(B, C, c, c, c) -> (B, side, side, side) saliency, for a network in eval mode.
 
-    Without a `label` it explains the predicted class: with the true one, a selection would leak it. The
+    Without a `label`, for all shapes or for each, it explains the predicted class: with the true one, a selection would leak it. The
     final ReLU is left out, so that cells below zero can still be ranked.
     """
     captured = []
@@ -44,7 +44,9 @@ def gradcam(network: nn.Module, grid: Tensor, layer: nn.Module, side: int, label
 
     with layer.register_forward_hook(track_from_here), torch.no_grad():
         logits = network(grid)
-        score = (logits.max(1).values if label is None else logits[:, label]).sum()
+        score = (
+            logits.max(1).values if label is None else logits[torch.arange(len(grid), device=grid.device), label]
+        ).sum()
         (features,) = captured
         (gradient,) = torch.autograd.grad(score, features)
     weights = gradient.mean((2, 3, 4), keepdim=True, dtype=torch.float32)

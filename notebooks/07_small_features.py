@@ -60,6 +60,7 @@ from mrcnn_study.measuring import spread, training_peak
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.results import Results
 from mrcnn_study.study import Study, split
+from mrcnn_study.validation import drawn_from_each_class
 
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
 check_parameters(globals())
@@ -392,10 +393,8 @@ def train_and_explain(name, title, grid, folder, undo, per_class=None):
     for seed in range(real_seeds):
         if ledger.is_wanted(name, **(key := {"job": title, "grid": representation(*grid), "seed": seed})):
             data = voxelized(folder, *grid)
-            if per_class:  # at random: a FeatureNet file's number tells which way its part lies
-                order = np.random.default_rng(0).permutation(np.flatnonzero(~data.is_test))
-                drawn = [order[data.labels[order] == label][:per_class] for label in range(len(data.classes))]
-                data = data.subset(np.sort(np.concatenate([*drawn, np.flatnonzero(data.is_test)])))
+            if per_class:
+                data = data.subset(np.union1d(drawn_from_each_class(data, per_class), np.flatnonzero(data.is_test)))
             model = train_and_keep(name, key, data)
             model.save(study.cache / "small-features" / f"{title} {seed}.safetensors")
             judge_explanations(f"{name}_explanations", key, model, data, undo)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import torch
 from filelock import FileLock
 
@@ -21,6 +20,7 @@ from mrcnn_study.examples import snapshot_epochs
 from mrcnn_study.provenance import current_commit
 from mrcnn_study.records import DIVERGED, OK, Record, finished_record, set_aside
 from mrcnn_study.runs import Run
+from mrcnn_study.validation import mean_class_accuracy, mean_class_loss
 
 GPU_CHECKPOINT_SECONDS = 5  # an epoch there can take less time than saving it
 
@@ -77,7 +77,7 @@ def _train(
     for epoch in trainer.epochs():
         if validation:
             scores = probabilities(trainer.network, probes.prepared(trainer, validation), trainer.recipe)
-            trainer.history[-1]["val_accuracy"] = _mean_class_accuracy(scores, validation.labels)
+            trainer.history[-1]["val_accuracy"] = mean_class_accuracy(scores, validation.labels)
         if run.probed and epoch in (*snapshot_epochs(epochs), epochs):
             embeddings[str(epoch)] = probes.embeddings(trainer, data)
         if device.type == "cpu" or time.monotonic() - saved > GPU_CHECKPOINT_SECONDS:
@@ -99,9 +99,8 @@ def _validate(trainer: Trainer, validation: VoxelDataset, record: Record) -> Non
     record.val_accuracy = trainer.history[-1]["val_accuracy"]
     recipe, labels = trainer.recipe, validation.labels
     voted = probabilities(trainer.network, probes.prepared(trainer, validation), recipe, recipe.views)
-    record.val_voted_accuracy = _mean_class_accuracy(voted, labels)
-    # On a small split the log loss is steadier than the accuracy.
-    record.val_loss = _mean_over_classes(-np.log(voted[np.arange(len(labels)), labels].clip(1e-9)), labels)
+    record.val_voted_accuracy = mean_class_accuracy(voted, labels)
+    record.val_loss = mean_class_loss(voted, labels)
 
 
 def _test(trainer: Trainer, test: VoxelDataset, record: Record, probed: bool) -> None:
@@ -124,11 +123,3 @@ def _keep_model(trainer: Trainer, record: Record, folder: Path) -> None:
     model.about |= {"dataset": record.dataset, "run": record.key, "n_test": record.n_test}
     model.about["test_accuracy"] = record.voted_accuracy or record.test_accuracy
     model.save(folder / f"{record.key}.safetensors")
-
-
-def _mean_class_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
-    return _mean_over_classes(100 * (scores.argmax(1) == labels), labels)
-
-
-def _mean_over_classes(values: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean([values[labels == label].mean() for label in np.unique(labels)]))
