@@ -32,8 +32,8 @@ class GradCAM:
 def gradcam(network: nn.Module, grid: Tensor, layer: nn.Module, side: int, label: int | Tensor | None = None) -> Tensor:
     """(B, C, c, c, c) -> (B, side, side, side) saliency, for a network in eval mode.
 
-    Without a `label`, for all shapes or for each, it explains the predicted class: with the true one, a selection would leak it. The
-    final ReLU is left out, so that cells below zero can still be ranked.
+    It explains `label`, of all shapes or of each, or else the predicted class: with the true one, a selection
+    would leak it. The final ReLU is left out, so that cells below zero can still be ranked.
     """
     captured = []
 

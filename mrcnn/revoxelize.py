@@ -84,8 +84,8 @@ class Revoxelizer:
         except (KeyError, InputError, OSError):
             return None
         placed = mended(place(mesh, data.coarse * data.fine), self.settings)  # once, and not for every view
-        lid_centres = placed.points[len(mesh.vertices) :] * placed.pitch / 2**placed.shift
-        vertices = np.concatenate([mesh.vertices - placed.origin, lid_centres], dtype=np.float32)
+        lid_points = placed.points[len(mesh.vertices) :] * placed.pitch / 2**placed.shift
+        vertices = np.concatenate([mesh.vertices - placed.origin, lid_points], dtype=np.float32)
         mesh = Shape(vertices, mesh.faces if placed.is_cloud else placed.faces)
         fits = mesh.vertices.nbytes + mesh.faces.nbytes <= MOST_MESH_BYTES / len(data)
         return mesh if fits and max(map(len, mesh)) <= MOST_TRIANGLES else None

@@ -208,3 +208,66 @@ def test_faces_that_were_meshed_apart_keep_the_void():
     noise = np.random.default_rng(0).normal(0, 0.002, HOLLOW["box"].shape)
     cells = dense(HOLLOW["box"] + noise)
     assert not cells[16, 16, 16] and cells[4, 16, 16]
+
+
+def revolved(profile, sections, phase=0.0):
+    mesh = trimesh.creation.revolve(np.array(profile, float), sections=sections)
+    return np.array(mesh.triangles) @ Rotation.from_euler("z", phase).as_matrix()
+
+
+def half_ball(sections, rings, sign):
+    angles = np.linspace(0, np.pi / 2, rings)
+    return revolved(np.column_stack([np.cos(angles).round(12), sign * np.sin(angles)])[::sign], sections, phase=sign)
+
+
+UNWELDED = {
+    "halves": np.concatenate([half_ball(40, 12, 1), half_ball(29, 9, -1)]),
+    "halves, one flipped": np.concatenate([half_ball(40, 12, 1), half_ball(29, 9, -1)[:, ::-1]]),
+    "halves, a little apart": np.concatenate([half_ball(150, 40, 1) + [0, 0, 0.02], half_ball(29, 9, -1)]),
+    "every face apart": BALL + np.random.default_rng(0).normal(0, 0.001, BALL.shape),
+    "T-junctions": np.concatenate(
+        [soup(BALL[BALL[..., 2].mean(1) > 0]).subdivide().triangles, BALL[BALL[..., 2].mean(1) <= 0]]
+    ),
+}
+
+
+@pytest.mark.parametrize("stored", [lambda t: t, two_sided])
+@pytest.mark.parametrize(
+    "at", [(1, 0, 0), (-0.6, 0.78, 0.15), (0, 0, 1)], ids=["on the seam", "off centre", "beside it"]
+)
+@pytest.mark.parametrize("name", UNWELDED)
+def test_a_hole_in_patches_that_share_no_vertices_is_closed(name, at, stored):
+    whole = UNWELDED[name]
+    holed = whole[np.linalg.norm(whole.mean(1) - at, axis=1) > 0.35]
+    for seed in range(3):
+        frame = {"pitch": 0.05, "bounds": [[-1.1] * 3, [1.1] * 3], "coarse": None, "fine": None}
+        expected, cells = dense(tilted(whole, seed), **frame), dense(stored(tilted(holed, seed)), **frame)
+        assert expected.sum() > 4 / 3 * np.pi / 0.05**3
+        assert (cells != expected).sum() < 0.01 * expected.sum(), seed
+
+
+@pytest.mark.parametrize("name", UNWELDED)
+def test_a_bowl_of_such_patches_stays_thin(name):
+    bowl = UNWELDED[name][UNWELDED[name][..., 0].mean(1) < 0.2]
+    assert mrcnn.voxelize(soup(bowl), 8, 4).inner_cells < 5
+
+
+def test_a_t_junction_on_the_rim_of_a_hole():
+    for face in range(12):
+        split = with_t_junction(OUTER, face)
+        assert dense(split[:-1]).all() and dense(np.delete(split, -2, 0)).all(), face
+
+
+def test_a_bore_that_was_meshed_apart_from_its_plate_gets_no_lids():
+    plate = revolved([(1, 0), (5, 0), (5, 2), (1, 2)], 32)
+    for seed in range(3):
+        welded, apart = (np.concatenate([plate, revolved([(1, 2), (1, 0)], *bore)]) for bore in ([32], [21, 0.1]))
+        assert (dense(tilted(apart, seed), 16) != dense(tilted(welded, seed), 16)).sum() < 40
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_ragged_hole_in_a_mesh_far_finer_than_the_grid(copies):
+    rng, ball = np.random.default_rng(0), trimesh.creation.icosphere(6)
+    triangles = (ball.vertices + rng.normal(0, 0.003, ball.vertices.shape))[ball.faces]
+    holed = triangles[np.linalg.norm(triangles.mean(1) - [0, 0.6, 0.8], axis=1) > rng.uniform(0.3, 0.4, len(triangles))]
+    assert dense(np.concatenate([holed * (1 + copy / 100) for copy in range(copies)]))[16, 16, 16]

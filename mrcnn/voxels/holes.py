@@ -1,7 +1,7 @@
 """Lids for the holes in a surface that was meant to be closed, as a scan's or a flawed export's.
 
-A rim is a loop of edges that have one face each, and its lid is a fan from its centre. Seen along its
-lid's normal, a hole is small beside its shell. The mouth of a bowl or a tube, or the edge of a sheet,
+A rim is a loop of edges that have one face each and are no seam. Its lid is a fan from its centre. Seen
+along that, a hole is small beside its shell. The mouth of a bowl or a tube, or the edge of a sheet,
 is about as wide as the shell, which is then meant to be open and gets no lids at all.
 """
 
@@ -12,6 +12,8 @@ from mrcnn.compiled import helper, in_parts, kernel
 from mrcnn.voxels.groups import connected, weld
 from mrcnn.voxels.lattice import Placed, keys_of
 from mrcnn.voxels.overlap import corner_keys
+from mrcnn.voxels.rims import are_wound, loops, rim_edges
+from mrcnn.voxels.seams import stitched
 
 # How many times wider than a lid, in area, its shell must spread. A cup's is 2, and a sphere's less a 45° cap 2.9.
 HOLE_RATIO = 2.7
@@ -19,47 +21,46 @@ LEAST_HOLE_CELLS = 0.25  # of area; what is narrower is a crack, which the surfa
 
 
 def with_lids(shape: Placed) -> Placed:
-    """The shape with a lid on every hole. Each lid's centre is a new point after the others."""
+    """The shape with a lid on every hole. The lids' new points come after the others."""
     if shape.is_cloud or is_closed(
         *np.sum(in_parts(lambda part: _hashes(shape.keys, shape.faces[part]), len(shape.faces)), 0)
     ):
         return shape
     faces = weld(shape.keys)[shape.faces]
-    edges, is_wound = _rim_edges(faces, len(shape.keys))
-    rims, is_loop = _loops(edges, len(shape.keys))
+    points, edges, seams = stitched(shape.points, rim_edges(faces, len(shape.keys)), 2**shape.shift)
+    rims, is_loop = loops(edges, len(points))
     if not is_loop.any():
         return shape
 
-    ends = shape.points[edges].astype(float)
-    lengths = np.linalg.norm(ends[:, 1] - ends[:, 0], axis=1)
-    centres = np.rint(_sums(rims, ends.mean(1) * lengths[:, None]) / np.bincount(rims, lengths)[:, None]).astype(
-        np.int32
-    )
-    is_triangle = np.bincount(rims)[rims] == 3
-    centres[rims[is_triangle]] = shape.points[edges[is_triangle, 0]]  # so that the lid is just the missing face
+    centres = _centres(points, edges, rims)
     centres += centres % 2**shape.shift == 0  # off the planes between cells
-    points, lids = np.concatenate([shape.points, centres]), np.column_stack([edges[:, ::-1], len(shape.points) + rims])
-
     # A crack's two sides run against each other, and so enclose no area.
-    normals = _sums(rims, np.cross(ends[:, 0] - centres[rims], ends[:, 1] - centres[rims])) / 2
-    is_crack = (np.linalg.norm(normals, axis=1) < LEAST_HOLE_CELLS * 4**shape.shift) & (
-        np.bincount(rims, ~is_wound) == 0
-    )
-    is_gap = is_loop & ~is_crack
+    spokes = points[edges] - centres[rims, None].astype(float)
+    areas = np.linalg.norm(_sums(rims, np.cross(spokes[:, 0], spokes[:, 1])), axis=1) / 2
+    is_gap = is_loop & ~((areas < LEAST_HOLE_CELLS * 4**shape.shift) & are_wound(edges, rims))
     if not is_gap.any():
         return shape
-    shells = connected(np.concatenate([faces, lids]), len(points))
-    shell_of_rim = shells[len(shape.points) :]
-    is_hole = _are_small(
-        _moments(points, lids, rims), _moments(points, faces, shells[faces[:, 0]])[shell_of_rim], np.bincount(rims)
-    )
+
+    points, lids = np.concatenate([points, centres]), np.column_stack([edges[:, ::-1], len(points) + rims])
+    shells = connected(np.concatenate([faces, lids, seams[:, [0, 1, 1]]]), len(points))
+    shell_of_rim = shells[-len(centres) :]
+    of_shells = _moments(points, faces, shells[faces[:, 0]])
+    is_hole = _are_small(_moments(points, lids, rims), of_shells[shell_of_rim], np.bincount(rims))
     gets_lid = is_gap & ~np.isin(shell_of_rim, shell_of_rim[is_gap & ~is_hole])
     if not gets_lid.any():
         return shape
-    keys = np.concatenate([shape.keys, keys_of(centres)])
-    return shape._replace(
-        points=points, keys=keys, faces=np.concatenate([shape.faces, lids[gets_lid[rims]]], dtype=np.int32)
-    )
+    keys = np.concatenate([shape.keys, keys_of(points[len(shape.keys) :])])
+    faces = np.concatenate([shape.faces, lids[gets_lid[rims]]], dtype=np.int32)
+    return shape._replace(points=points, keys=keys, faces=faces)
+
+
+def _centres(points: np.ndarray, edges: np.ndarray, rims: np.ndarray) -> np.ndarray:
+    ends = points[edges].astype(float)
+    lengths = np.linalg.norm(ends[:, 1] - ends[:, 0], axis=1) + 1e-9
+    centres = np.rint(_sums(rims, ends.mean(1) * lengths[:, None]) / np.bincount(rims, lengths)[:, None])
+    is_triangle = np.bincount(rims)[rims] == 3
+    centres[rims[is_triangle]] = ends[is_triangle, 0]  # so that the lid is just the missing face
+    return centres.astype(np.int32)
 
 
 def is_closed(edge_hashes: int, face_hashes: int) -> bool:
@@ -85,67 +86,13 @@ def _hashes(keys: np.ndarray, faces: np.ndarray) -> tuple[int, int]:
     return of_edges, of_faces
 
 
-def _rim_edges(faces: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (k, 2) edges of just one face, however often that is stored; and whether it has a direction."""
-    found, latest = np.empty((faces.size, 3), np.int32), np.full(count, -1, np.int32)
-    found = found[
-        : _find_rim(faces, latest, np.empty((faces.size, 4), np.int32), np.full((count, 3), -1, np.int32), found)
-    ]
-    return np.where(found[:, 2:] < 0, found[:, 1::-1], found[:, :2]), found[:, 2] != 0
-
-
-@kernel
-def _find_rim(faces: np.ndarray, latest: np.ndarray, listed: np.ndarray, met: np.ndarray, found: np.ndarray) -> int:
-    """List each edge under its lower vertex, and then compare the edges of one vertex at a time."""
-    entry = count = 0
-    for face in range(len(faces)):
-        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-        for _ in range(3 if a != b != c != a else 0):
-            low = min(a, b)
-            listed[entry, 0], listed[entry, 1], listed[entry, 2] = max(a, b), c, 1 if a < b else -1
-            listed[entry, 3], latest[low] = latest[low], entry
-            a, b, c, entry = b, c, a, entry + 1
-    for low in range(len(latest)):
-        entry = latest[low]
-        while (
-            entry >= 0
-        ):  # `met` has, for the other end: this vertex, the one third corner or -1, and the net direction
-            high, third = np.uintp(listed[entry, 0]), listed[entry, 1]
-            is_first = met[high, 0] != low
-            met[high, 1] = third if is_first or met[high, 1] == third else -1
-            met[high, 0], met[high, 2] = low, listed[entry, 2] + (0 if is_first else met[high, 2])
-            entry = listed[entry, 3]
-        entry = latest[low]
-        while entry >= 0:
-            high = np.uintp(listed[entry, 0])
-            if met[high, 1] >= 0:
-                found[count, 0], found[count, 1], found[count, 2], met[high, 1] = low, high, met[high, 2], -1
-                count += 1
-            entry = listed[entry, 3]
-    return count
-
-
-def _loops(edges: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each edge's rim, and whether each rim is closed. Two loops that only touch stay two."""
-    own = np.arange(len(edges))
-    links = np.column_stack([own.repeat(2), len(edges) + edges.ravel()])
-    is_linked = np.bincount(edges.ravel())[edges.ravel()] == 2
-    for _ in range(2):  # first along plain vertices, and then at the forks of what is not closed yet
-        rims = connected(links[is_linked], len(edges) + count)[: len(edges)]
-        loose_ends = np.zeros(rims.max(initial=-1) + 1, np.int64)
-        np.bitwise_xor.at(loose_ends, rims.repeat(2), scramble(edges.ravel().astype(np.int64) + 1))
-        is_linked |= loose_ends[rims].repeat(2) != 0
-    return rims, loose_ends == 0
-
-
 def _are_small(lids: np.ndarray, shells: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """From the `_moments` of each lid and of its shell. One missing triangle is a hole at any size."""
     variances, axes = np.linalg.eigh(_covariance(lids))
     across = axes[:, :, 1:]  # the lid's plane
     is_narrow = np.linalg.det(across.mT @ _covariance(shells) @ across) > HOLE_RATIO**2 * variances[:, 1:].prod(1)
-    return is_narrow | (
-        (corners == 3) & (shells[:, 3, 3] > 2.1 * lids[:, 3, 3])
-    )  # not if it is all the shell, per side
+    is_whole_shell = shells[:, 3, 3] <= 2.1 * lids[:, 3, 3]  # also if that is stored once per side
+    return is_narrow | ((corners == 3) & ~is_whole_shell)
 
 
 def _covariance(moments: np.ndarray) -> np.ndarray:
