@@ -159,6 +159,35 @@ def test_3mf_gives_what_is_built(tmp_path, name):
     np.testing.assert_allclose(found, [side * CUBE.triangles + [shift, 0, 0] for shift in shifts])
 
 
+VERTEX_ROWS = [
+    '<vertex x="{0!r}" y="{1!r}" z="{2!r}"/>',
+    '\r\n  <vertex z="{2!r}"\ty="{1:.17e}" x="{0!r}" />',
+    '<vertex q:note="x=9 /> y" x="{0!r}" y="{1!r}" z="{2!r}" q:x="7"/>',
+    '<vertex x=\'{0!r}\' y = "{1!r}" z=" {2!r}"></vertex>',
+    '<!-- <vertices><vertex x="9" y="9" z="9"/> --><vertex x="{0!r}" y="{1!r}" z="{2!r}"/>',
+    '<vertex xmlns="urn:other" x="9" y="9" z="9"/><vertex x="{0!r}" y="{1!r}" z="{2!r}"/>',
+]
+
+
+@pytest.mark.parametrize("odd_row", VERTEX_ROWS)
+def test_3mf_rows_are_read_alike_however_they_are_spelt_and_wherever_a_chunk_ends(tmp_path, monkeypatch, odd_row):
+    ball = trimesh.creation.icosphere(3)
+    triangles = "".join(f'<triangle v1="{a}" v2="{b}" v3="{c}" pid="1" p1="0"/>\n' for a, b, c in ball.faces)
+    for chunk, odd in ((2**20, 300), (5001, 0), (4999, 600), (97, 20)):
+        monkeypatch.setattr("mrcnn.shapes.threemf_model._CHUNK", chunk)
+        rows = [(odd_row if i == odd else VERTEX_ROWS[0]).format(*v) for i, v in enumerate(ball.vertices.tolist())]
+        decoy = '<!-- <triangles><triangle v1="0" v2="1" v3="2"/> -->'
+        content = f"<mesh><vertices>{''.join(rows)}</vertices>{decoy}<triangles>{triangles}</triangles></mesh>"
+        vertices, faces = read_shape(saved(tmp_path, "a.3mf", package(model(content))))
+        np.testing.assert_allclose(vertices[faces], ball.triangles, rtol=1e-14)
+
+
+def test_3mf_names_the_line_of_a_fault_after_scanned_rows(tmp_path):
+    rows = '<vertex x="1" y="2" z="3"/>\n' * 50 + '<vertex x="1" y="2"/>'
+    with pytest.raises(ValueError, match="line 51 of"):
+        read_shape(saved(tmp_path, "a.3mf", package(model(f"<mesh><vertices>{rows}</vertices></mesh>"))))
+
+
 REFUSED = {
     "negative.3mf": (bambu("negative_part"), "negative volume"),
     "extension.3mf": (package(model(mesh(0), attributes='requiredextensions="q"')), "needs the extension urn:other"),

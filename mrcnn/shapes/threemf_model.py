@@ -1,5 +1,6 @@
 """The XML of 3MF model parts, read as a stream, since a tree takes many times the memory of the text."""
 
+import re
 from array import array
 from collections import Counter
 from typing import IO
@@ -11,7 +12,10 @@ import numpy as np
 from mrcnn.errors import InputError
 from mrcnn.shapes.limits import check_instances, check_triangles, check_vertices
 from mrcnn.shapes.polygons import Arrays
+from mrcnn.shapes.threemf_rows import scan_rows
 
+_CHUNK, _LONGEST_ROW = 2**20, 2**12
+_LIST = re.compile(rb"<(vertices|triangles)\s*>")
 _MILLIMETRES = {"micron": 1e-3, "millimeter": 1, "centimeter": 10, "inch": 25.4, "foot": 304.8, "meter": 1e3}
 # By a word of their namespace: extensions that are read, or that leave the geometry as it is.
 _KNOWN_EXTENSIONS = ("/core/", "/production/", "/material/", "/trianglesets/")
@@ -47,21 +51,57 @@ class ModelReader:
         self._part, self._object, self._unit = part, Object(), 1.0
         self._root = self._setting = ""
         self._namespaces: dict[str, str] = {}
-        parser = expat.ParserCreate(namespace_separator=" ")
+        self._parser = parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartNamespaceDeclHandler = self._namespaces.__setitem__
         parser.StartElementHandler, parser.CharacterDataHandler = self._start, self._text
-        while chunk := stream.read(2**20):
-            try:
-                parser.Parse(chunk)
-            except InputError:
-                raise
-            except (KeyError, ValueError, OverflowError) as error:
-                place = f"line {parser.CurrentLineNumber} of {part}"
-                raise InputError(f"damaged: a value in {place} is missing or not a number ({error})") from None
+        self._list, self._parsed, self._scanned_lines, waiting = "", 0, 0, b""
+        while chunk := stream.read(_CHUNK):
+            waiting = self._take(waiting + chunk)
             check_vertices(self._counts["vertex"])
             check_triangles(self._counts["triangle"])
             check_instances(sum(self._counts[name] for name in ("object", "component", "item")))
-        parser.Parse(b"", True)
+        self._parse(waiting, is_last=True)
+
+    def _take(self, data: bytes) -> bytes:
+        """Scan the lists of vertices and triangles, and parse the rest. Return what may be the start of a row."""
+        at = 0
+        while at < len(data):
+            if self._list:
+                at = self._scan(data, at)
+                if len(data) - at < _LONGEST_ROW:
+                    break
+            tag = _LIST.search(data, at)
+            self._list_at, end = -1, tag.end() if tag else len(data)
+            self._parse(data[at:end])
+            # The parser alone knows that this tag is in no comment, and in the core namespace.
+            self._list = tag[1].decode() if tag and self._list_at == self._parsed - len(tag[0]) else ""
+            at = end
+        return data[at:]
+
+    def _scan(self, data: bytes, at: int) -> int:
+        values, end = scan_rows(data, at, self._list)
+        if self._list == "vertices":
+            self._object.coordinates.frombytes(values.tobytes())
+        else:
+            self._object.corners.frombytes(values.astype(np.intc).tobytes())
+        self._counts["vertex" if self._list == "vertices" else "triangle"] += len(values)
+        self._scanned_lines += data.count(b"\n", at, end)
+        return end
+
+    def _parse(self, data: bytes, is_last: bool = False) -> None:
+        self._parsed += len(data)
+        try:
+            self._parser.Parse(data, is_last)
+        except InputError:
+            raise
+        except (KeyError, ValueError, OverflowError) as error:
+            raise InputError(f"damaged: a value in {self._place} is missing or not a number ({error})") from None
+        except expat.ExpatError as error:
+            raise InputError(f"damaged: {expat.ErrorString(error.code)} in {self._place}") from None
+
+    @property
+    def _place(self) -> str:
+        return f"line {self._parser.CurrentLineNumber + self._scanned_lines} of {self._part}"
 
     def _start(self, tag: str, values: dict[str, str]) -> None:
         self._root = self._root or tag
@@ -72,6 +112,8 @@ class ModelReader:
                 self._object.corners.fromlist([int(values["v1"]), int(values["v2"]), int(values["v3"])])
             case "vertex":
                 self._object.coordinates.fromlist([float(values["x"]), float(values["y"]), float(values["z"])])
+            case "vertices" | "triangles":
+                self._list_at = self._parser.CurrentByteIndex
             case "model":
                 self._unit = _MILLIMETRES[values.get("unit", "millimeter")]
                 for prefix in values.get("requiredextensions", "").split():

@@ -24,7 +24,7 @@ from mrcnn.voxels.settings import GridSettings
 from mrcnn.voxels.spans import surface_rows
 
 # The other formats' readers hold the GIL. Past this much work for them, processes repay their start.
-THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb", GRID_FORMAT)
+THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb", "3mf", GRID_FORMAT)
 PROCESS_POOL_FILES, PROCESS_POOL_BYTES = 2000, 20_000_000
 MOST_IN_A_BATCH, CUDA_BATCH_BYTES = 16, 2**26
 T = TypeVar("T")
