@@ -1,0 +1,171 @@
+# ---
+# jupyter:
+#   jupytext:
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 10. ModelNet on cheap grids
+#
+# Two jobs that a CPU can afford, since their grids are small: the paper's claim about ModelNet40, and a
+# cross-validated search for a better recipe on ModelNet10.
+#
+# The `quick` profile trains one small example, and shows the committed results. The `paper` profile makes
+# them again, a row at a time, in `results/cheap_grids/`.
+
+# %% tags=["parameters"]
+profile: str = "quick"  # "paper" also runs the tasks below: about three hours on one core
+tasks: str = "modelnet40,search,finalist"
+modelnet40: str = ""  # a folder or zip of ModelNet40 as point clouds, <class>/<train|test>/; empty skips it
+modelnet10: str = ""  # a folder or zip of meshes; empty downloads it
+output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
+seeds: int = 3  # of the finalist
+resume: bool = False  # keep the rows that are there, and make only those that are missing
+device: str = "auto"  # or cpu, cuda, cuda:1
+
+# %%
+import numpy as np
+import pandas as pd
+
+import mrcnn
+from mrcnn.device import choose_device
+from mrcnn.errors import require_choice
+from mrcnn.inference import accuracy, probabilities, selected
+from mrcnn.recipe import RECIPES, Architecture
+from mrcnn.revoxelize import Revoxelizer
+from mrcnn.training import Trainer
+from mrcnn.voxels.grid import representation
+from mrcnn_study.ledger import Ledger
+from mrcnn_study.parameters import check_parameters, resolve
+from mrcnn_study.study import Study, split
+from mrcnn_study.validation import FOLDS, fold, mean_class_accuracy, mean_class_loss
+
+pd.set_option("display.max_columns", None, "display.width", 250)
+check_parameters(globals())
+for task in split(tasks):
+    require_choice("a task", task, ("modelnet40", "search", "finalist"))
+study, processor = Study(profile, output_dir=output_dir), choose_device(device)
+ledger = Ledger(study, "cheap_grids", processor, resume, digits=3)
+chosen = () if study.is_quick else split(tasks)
+
+
+# %%
+def voxelized(folder, coarse, fine, solid=True):
+    return mrcnn.VoxelDataset.from_folder(folder, coarse, fine, solid, cache=study.cache / "voxels", progress=False)
+
+
+def trained(data, recipe, seed):
+    trainer = Trainer(data, recipe, seed, processor)
+    for _ in trainer.epochs():
+        pass
+    return trainer
+
+
+def scores_of(trainer, data, views=1):
+    resident = selected(data, trainer.recipe, trainer.rule(trainer.network), processor)
+    return probabilities(trainer.network, resident, trainer.recipe, views)
+
+
+def about(trainer, data):
+    seconds = sum(row["seconds"] for row in trainer.history)
+    return {"n_train": len(trainer.data), "epochs": len(trainer.history), "seconds": seconds, "data": data.fingerprint}
+
+
+# %% [markdown]
+# ## ModelNet40
+#
+# The paper says that the method classifies ModelNet40, and gives no number. Our copy has all 12,311 shapes and
+# the official split, but as **1,024 points** each and not as meshes, rounded to steps of 1/127.5 of the unit
+# sphere. So few points fill no grid finer than 16×4. Nothing was chosen on this set: `paper` has its usual
+# `base-max`, and each row is one seed, scored once. With the meshes, notebooks 01 to 04 take `dataset=modelnet40`.
+
+# %%
+ROWS = [("paper", (8, 1)), ("paper", (8, 4)), ("paper", (16, 4)), ("default", (16, 4))]
+for name, grid in ROWS if "modelnet40" in chosen and modelnet40 else ():
+    if ledger.is_wanted("modelnet40", **(key := {"recipe": name, "grid": representation(*grid), "seed": 0})):
+        data = voxelized(resolve(modelnet40), *grid)
+        trainer, test = trained(data.split("train"), RECIPES[name], seed=0), data.split("test")
+        scores = scores_of(trainer, test)
+        values = {
+            "accuracy": accuracy(scores.argmax(1), test.labels),
+            "class_mean": mean_class_accuracy(scores, test.labels),
+        }
+        ledger.keep("modelnet40", key, **values, n_test=len(test), **about(trainer, data))
+ledger.shown("modelnet40", "recipe", "grid", "accuracy", "class_mean", "n_train", "n_test", "epochs")
+
+# %% [markdown]
+# ## A search on ModelNet10
+#
+# The validation split of notebook 02 has 588 shapes, too few to tell candidates apart. Here each candidate
+# trains three times, and each time another third of the training split is held out. So all 3,928 shapes score it.
+#
+# The candidates start from the default recipe, at 16×4 and for 18 epochs. Those of the `paper` recipe ask
+# whether its family of architectures is what holds it back.
+
+# %%
+DEFAULT = RECIPES["default"].with_settings(epochs=18)
+BOLD = DEFAULT.with_settings(mirror="x", scale=0.25, rotate="none")
+DENSE_HEAD = Architecture((32, 64, 128), hidden=256, fine_width=32, channels=8)
+
+
+def candidate(start, grid=(16, 4), solid=True, **changes):
+    return {"grid": (*grid, solid), "recipe": start.with_settings(**changes)}
+
+
+CANDIDATES = {
+    "default": candidate(DEFAULT),
+    "mirrored and stretched": candidate(BOLD),
+    "…on surface voxels": candidate(BOLD, solid=False),
+}
+
+
+# %% [markdown]
+# A prediction is made from one view, and by a vote. For the vote a shape is voxelized again three times, moved and
+# stretched half as far as in training, and each grid is also seen in the mirror if training was.
+
+
+# %%
+def voted(trainer, data):
+    recipe = trainer.recipe
+    if recipe.augment == "embedding":
+        return scores_of(trainer, data, views=8)
+    meshes, gentler = Revoxelizer(data), recipe.with_settings(scale=recipe.scale / 2, shift=recipe.shift / 2)
+    grids = [data, *(meshes.fresh(gentler, seed) for seed in range(3))]
+    return np.mean([scores_of(trainer, each, views=2) for each in grids], axis=0)
+
+
+def validate(data, recipe, number):
+    fit, held = fold(data, number)
+    trainer = trained(fit, recipe, seed=number)
+    votes = voted(trainer, held)
+    return {
+        "accuracy": mean_class_accuracy(scores_of(trainer, held), held.labels),
+        "voted": mean_class_accuracy(votes, held.labels),
+        "log_loss": mean_class_loss(votes, held.labels),
+        "n_held_out": len(held),
+        **about(trainer, data),
+    }
+
+
+example = validate(voxelized(Study().source, 8, 4), BOLD.with_settings(epochs=3), number=0)
+assert example["voted"] > 30  # of six classes
+
+# %%
+for title, each in CANDIDATES.items() if "search" in chosen else ():
+    for number in range(FOLDS):
+        if ledger.is_wanted("search", **(key := {"candidate": title, "fold": number})):
+            data = voxelized(Study("paper", modelnet10).source, *each["grid"])
+            ledger.keep("search", key, **validate(data, each["recipe"], number))
+
+ranking = None
+if len(searched := ledger.shown("search")):
+    ranking = searched.groupby("candidate", sort=False)[["accuracy", "voted", "log_loss", "seconds"]].mean().round(2)
+ranking
