@@ -263,7 +263,7 @@ summary("featurenet")
 # seeds score each of its 3,928 shapes once.
 
 # %%
-CONFIRMED = ("ours", "control: random cells")
+CONFIRMED = ("ours", "refined grid", "control: random cells")
 if "modelnet10" in chosen:
     furniture = Study("paper", modelnet10, output_dir=output_dir).voxels(MRCNN_32)
     compare("modelnet10", CONFIRMED, furniture, lambda seed: fold(furniture, seed), "shallow-max")
