@@ -30,23 +30,28 @@ skip_bad: bool = False  # go on without unreadable files, after naming them
 align: bool = False  # turn each part to its own axes, for parts that may lie any way
 device: str = "auto"  # or cpu, cuda, cuda:1
 output_dir: str = "build/own-parts"  # the model goes here, and results/library/; "." rewrites the reference
-measure: bool = False  # make the table at the end again: about four minutes on one core
+measure: bool = False  # make the table of awkward libraries again: about four minutes on one core
+kicad: str = ""  # a folder that holds KiCad's *.3dshapes: make its table again, in about half an hour on one core
 
 # %%
 from pathlib import Path
 
 import numpy as np
 import trimesh
+from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 import mrcnn
 from mrcnn.device import choose_device
 from mrcnn.outputs import write_dear_output
+from mrcnn.search.index import vectors_of
 from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.read import read_shape
+from mrcnn_study import kicad as kicad_models
 from mrcnn_study import library
 from mrcnn_study.ledger import Ledger
 from mrcnn_study.parameters import check_parameters, resolve
+from mrcnn_study.results import Results
 from mrcnn_study.study import Study
 
 check_parameters(globals())
@@ -215,3 +220,84 @@ if measure:
     run_job("fasteners", library.FASTENERS, variants=True)
     run_job("fasteners with align", library.FASTENERS, variants=True, align=True)
 ledger.table("jobs", None if measure else study.reference).filter(["job", "right", "flagged", "safe", "n"])
+
+# %% [markdown]
+# ## A real library
+#
+# KiCad's 3D models of electronic components (CC-BY-SA 4.0; Debian's package `kicad-packages3d`), with up to 40
+# parts of each library that has 20 or more. The job is to name a part's library. Sizes of one series are near
+# twins, so whole series are held out: a model that has seen upright pin headers is tested on angled ones. Eight
+# libraries, drawn at random, are left out altogether, and their parts should be flagged.
+#
+# - **Retrieval** is the share of a test part's five nearest training parts that are of its library.
+# - **The baseline** is nearest neighbours on the logarithms of a part's three sides and its volume. How many
+#   neighbours vote is chosen on validation series.
+# - **The former default** is the recipe and the grids of the first release, commit 528a00d.
+# - Neither has a flag. Each gets one, by distance and by probability, that flags as many known parts as ours.
+
+
+# %%
+def keep_method(method, parts, labels, vectors, flagged):
+    """Each argument has a row for every part."""
+    is_test, is_training = parts.split == "test", parts.split.isin(["train", "val"])
+    nearest = cdist(vectors[is_test], vectors[is_training]).argsort(1)[:, :5]
+    truth = parts.library.to_numpy()
+    shares = {
+        "accuracy": np.nan if labels is None else labels[is_test] == truth[is_test],
+        "retrieval": truth[is_training][nearest] == truth[is_test, None],
+        "known_flagged": np.nan if flagged is None else flagged[is_test],
+        "left_out_flagged": np.nan if flagged is None else flagged[parts.split == "left-out"],
+    }
+    counts = {"n_train": is_training.sum(), "n_test": is_test.sum(), "n_left_out": (parts.split == "left-out").sum()}
+    ledger.keep("kicad", {"method": method}, **{name: 100 * np.mean(x) for name, x in shares.items()}, **counts, seed=0)
+
+
+def by_neighbours(parts, measures, voters, count):
+    """Each part's library by a vote, and the distance to its nearest voter."""
+    apart = cdist(measures, measures[voters])
+    votes = parts.library[voters].to_numpy()[apart.argsort(1)[:, :count]]
+    return np.array([max(row, key=list(row).count) for row in votes]), apart.min(1)
+
+
+def measure_real_library(source):
+    parts = kicad_models.write_sample(source, study.cache / "kicad")
+    known, paths, is_test = study.cache / "kicad" / "known", list(parts.path), parts.split == "test"
+    Results(study).write_table(
+        "library/kicad_parts",
+        parts.assign(step=[path.name for path in parts.step])[["library", "step", "series", "split"]],
+    )
+
+    _, model = trained_on(known)
+    table = model.predict(paths, progress=False)
+    flagged = table.unfamiliar.to_numpy()
+    keep_method("the default", parts, table.label.to_numpy(), np.array(vectors_of(paths, model, False)), flagged)
+    keep_method("`similar` with no model", parts, None, np.array(vectors_of(paths, None, False)), None)
+
+    def as_often(doubt):
+        return doubt > np.quantile(doubt[is_test], 1 - flagged[is_test].mean())
+
+    measures = np.log(parts[["x", "y", "z", "volume"]].clip(lower=1e-3)).to_numpy()
+    measures = measures / measures[parts.split == "train"].std(0)
+
+    def validated(count):
+        return (by_neighbours(parts, measures, parts.split == "train", count)[0] == parts.library)[
+            parts.split == "val"
+        ].mean()
+
+    labels, distance = by_neighbours(
+        parts, measures, parts.split.isin(["train", "val"]), max((1, 3, 5, 9), key=validated)
+    )
+    keep_method("box and volume", parts, labels, measures, as_often(distance))
+
+    grids = mrcnn.VoxelDataset.from_folder(
+        known, fill="sealed", stretch=False, cache=study.cache / "voxels", progress=False
+    )
+    former = mrcnn.train(grids, recipe=mrcnn.Recipe(), device=device, progress=False)
+    table, hidden = former.predict(paths, progress=False), former.embed(paths, progress=False)
+    hidden /= np.linalg.norm(hidden, axis=1, keepdims=True)
+    keep_method("the former default", parts, table.label.to_numpy(), hidden, as_often(-table.probability.to_numpy()))
+
+
+if kicad:
+    measure_real_library(resolve(kicad))
+ledger.table("kicad", None if kicad else study.reference).iloc[:, :8]

@@ -19,7 +19,7 @@ from mrcnn.voxels.build import report_bad
 from mrcnn.voxels.grid import Voxels
 from mrcnn.voxels.settings import GridSettings
 
-VOXELIZER_VERSION = 2  # raise it when a file would give other bits than before
+VOXELIZER_VERSION = 3  # raise it when a file would give other bits than before
 CACHE_WAY_OUT = "name another folder for the cache with cache= (--cache)"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+import pandas as pd
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
@@ -67,6 +68,19 @@ def reproduce(study: Study, device: str = "auto", **sweep_parameters: Any) -> st
     places = {"Tables": study.results, "Figures": study.figures, "Executed notebooks": executed}
     lines = [f"{title}: {study.show(path)}/" for title, path in places.items()]
     return "\n".join(["\nTable 2\n", table, "", *lines])
+
+
+def check_weights(study: Study) -> str:
+    """Run notebook 00, and return its table."""
+    if not (study.reference / "weights").is_dir():
+        raise InputError(
+            "the weights of Table 2 are in the repository; run this from a checkout, installed with pip -e"
+        )
+    study.source  # noqa: B018
+    executed = study.cache.parent / "notebooks" / study.name / "00_check_the_weights.ipynb"
+    run_notebook(executed.stem, executed, profile="paper", data=study.data, output_dir=study.output_dir)
+    table = pd.read_csv(study.results / "check.csv").drop(columns=["device", "commit"])
+    return f"{table.to_markdown(index=False)}\n\nAll pass. Executed notebook: {study.show(executed)}"
 
 
 def _without_last_column(markdown: str) -> str:
