@@ -28,7 +28,7 @@ from mrcnn.memory import Memory, some_of_each_class
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.selection import Score, make_score, rank
 from mrcnn.shapes.files import find_shapes
-from mrcnn.shapes.read import as_source, as_sources, describe
+from mrcnn.shapes.read import as_source, as_sources, describe, names_of
 from mrcnn.storage import StrPath, reading, write_bytes
 from mrcnn.trained import Trained
 from mrcnn.training import Trainer
@@ -229,11 +229,11 @@ class Classifier(Trained):
         sources, names, errors = as_sources(paths), [], []
 
         def good_grids() -> Iterator[Voxels]:
-            for source, voxels in zip(sources, self.voxelize(sources, up, progress), strict=True):
+            for name, voxels in zip(names_of(sources), self.voxelize(sources, up, progress), strict=True):
                 if isinstance(voxels, InputError):
                     errors.append(voxels)
                 else:
-                    names.append(describe(source))
+                    names.append(name)
                     yield voxels
 
         verdicts = self._judge(good_grids())

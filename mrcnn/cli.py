@@ -235,7 +235,7 @@ def evaluate(
     from mrcnn.outputs import write_output
     from mrcnn.tables import as_printed
 
-    if output and output.suffix.lower() != ".png":
+    if output and output.suffix.lower() != ".png":  # before the work, not after it
         raise InputError(f"{output}: the confusion matrix is saved as .png")
     evaluation = _classifier(model).evaluate(folder, skip_bad=skip_bad)
     if output_format == "table":
@@ -243,7 +243,7 @@ def evaluate(
     else:
         print(as_printed(evaluation.parts, output_format))
     if output:
-        write_output(output, evaluation._repr_png_(), folder, overwrite)
+        write_output(output, evaluation.encode(output.suffix), folder, overwrite)
 
 
 @app.command()

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from mrcnn.drawn import Drawn
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -12,7 +14,7 @@ LISTED_AT_MOST = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(Drawn):
     parts: pd.DataFrame  # a row each: path, truth, label, probability, unfamiliar
 
     @property
@@ -46,11 +48,6 @@ class Evaluation:
         from mrcnn.plots.confusion import plot_confusion
 
         return plot_confusion(self.confusion.to_numpy(), list(self.confusion), self.title)
-
-    def _repr_png_(self) -> bytes:
-        from mrcnn.plots.style import to_png
-
-        return to_png(self.plot())
 
     def _ipython_display_(self) -> None:
         from IPython.display import display

@@ -1,13 +1,11 @@
 """What a model saw in one shape."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mrcnn.errors import InputError
-from mrcnn.storage import StrPath, write_bytes
+from mrcnn.drawn import Drawn
 from mrcnn.voxels.grid import Voxels
 
 if TYPE_CHECKING:
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Drawn):
     name: str  # of the file
     voxels: Voxels
     label: str  # the class that is explained
@@ -48,21 +46,6 @@ class Explanation:
 
         saliency, zones = self.saliency.T.ravel(), self.zones.T.ravel()
         return view_saliency(self.voxels, saliency, zones, self.title, self.voxels.origin, self.voxels.pitch)
-
-    def save(self, path: StrPath) -> None:
-        """The picture as .png, or the 3D view as .html."""
-        write_bytes(path, self.encode(Path(path).suffix))
-
-    def encode(self, ending: str) -> bytes:
-        """The content of a file with this ending."""
-        if ending.lower() not in (".png", ".html"):
-            raise InputError(f"an explanation is saved as .png or .html, not as {ending!r}")
-        return self._repr_png_() if ending.lower() == ".png" else self.view().to_html().encode()
-
-    def _repr_png_(self) -> bytes:
-        from mrcnn.plots.style import to_png
-
-        return to_png(self.plot())
 
     def __repr__(self) -> str:
         return f"Explanation({self.label!r}, probability {self.probability:.2f})"

@@ -1,34 +1,18 @@
 """Tables: as text for a terminal, a spreadsheet or a program, and with a picture."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from pandas import DataFrame
 
-from mrcnn.errors import require_choice
-from mrcnn.storage import StrPath, write_bytes
+from mrcnn.drawn import Drawn
 
 
-class DrawnTable(DataFrame):
-    """Its subclasses have a `plot` and may have a `view`. What is derived from one is an ordinary DataFrame."""
+class DrawnTable(Drawn, DataFrame):
+    """A table with a picture. What is derived from one is an ordinary DataFrame."""
 
     _metadata = ["_drawing"]
     _drawing: Any
-
-    def save(self, path: StrPath) -> None:
-        """The picture as .png, or the 3D view as .html."""
-        write_bytes(path, self.encode(Path(path).suffix))
-
-    def encode(self, ending: str) -> bytes:
-        """The content of a file with this ending."""
-        require_choice("the ending of a picture", ending.lower(), (".png", ".html")[: 1 + hasattr(self, "view")])
-        return self._repr_png_() if ending.lower() == ".png" else self.view().to_html().encode()
-
-    def _repr_png_(self) -> bytes:
-        from mrcnn.plots.style import to_png
-
-        return to_png(self.plot())
 
     def _ipython_display_(self) -> None:
         """The table, and the picture: turning where the notebook can show that, and otherwise still."""

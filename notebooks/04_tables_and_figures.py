@@ -456,6 +456,17 @@ lift = Estimate.of(mrcnn_8[gains.columns].min(axis=1) - dense_8[gains.columns].m
 pooling = Estimate.of(gains.filter(like="avg").mean(axis=1) - gains.filter(like="max").mean(axis=1))
 clouds = mean(by_architecture(runs.query("kind == 'points'")) - mrcnn_8)
 
+
+def sample_mean(values):
+    return Estimate.of(resampling_weights(len(values)) / len(values) @ values.to_numpy())
+
+
+modelnet40, modelnet40_as = best_mrcnn if study.name == "modelnet40" else NOT_RUN, ""
+if is_modelnet10 and (results.folder / "cheap_grids/modelnet40.csv").exists():  # from notebook 10
+    for row in results.table("cheap_grids/modelnet40").query("recipe == 'paper' and grid == '16×4'").itertuples():
+        is_right = np.arange(row.n_test) < round(row.accuracy * row.n_test / 100)
+        modelnet40, modelnet40_as = sample_mean(pd.Series(100.0 * is_right)), ", as points on 16×4"
+
 claims = [
     accuracy_claim("MRCNN 32×4 reaches 91.3 % (best architecture)", "91.3", best_mrcnn, accepted=(90.3, inf)),
     accuracy_claim("MRCNN is above OctNet's published 91.0 %", "91.3", best_mrcnn, accepted=(91, inf)),
@@ -471,10 +482,10 @@ claims = [
     gain_claim("Average pooling gains more from 8×4 than max pooling", pooling),
     gain_claim("It works on point clouds (8×4, less the meshes' score)", clouds, paper="no number", accepted=(-3, inf)),
     Claim(
-        text="It classifies ModelNet40 (we ask for 80 %)",
+        text=f"It classifies ModelNet40{modelnet40_as} (we ask for 80 %)",
         section="1",
         paper="no number",
-        ours=best_mrcnn if study.name == "modelnet40" else NOT_RUN,
+        ours=modelnet40,
         unit="%",
         accepted=(80, inf),
     ),
@@ -524,10 +535,6 @@ def exactly(value):
 def ratio_claim(text, above, below, section, paper, accepted):
     ratio = exactly(peak.get(above, nan) / peak.get(below, nan))
     return Claim(text=text, section=section, paper=paper, ours=ratio, unit="times", accepted=accepted)
-
-
-def sample_mean(values):
-    return Estimate.of(resampling_weights(len(values)) / len(values) @ values.to_numpy())
 
 
 more, about = {"section": "5", "paper": "4"}, {"section": "6", "paper": "about 1"}

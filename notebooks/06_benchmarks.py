@@ -410,7 +410,7 @@ def octree_batches(ocnn, surfaces, batch_size):
 def octree_epoch(batches, network, optimizer, half_precision):
     for octree, labels in batches:
         features = octree.get_input_feature("P", network.nempty)
-        with mixed_precision(processor if half_precision else CPU):
+        with mixed_precision(processor if half_precision else CPU, half_precision):
             loss = F.cross_entropy(network(features, octree, 7), labels)
         loss.backward()
         optimizer.step()
@@ -424,7 +424,7 @@ def octree_cnn(surfaces, batch_size=64):
 
     batches, trials = list(octree_batches(ocnn, surfaces, batch_size)), []
     for nempty in (True, False):
-        for half in {False, on_gpu}:
+        for half in (False, True):
             network = ocnn.models.LeNet(3, len(surfaces.classes), 5, nempty).to(processor)
             epoch = partial(octree_epoch, batches, network, torch.optim.AdamW(network.parameters(), fused=True), half)
             try:
