@@ -134,8 +134,7 @@ def _summarize(x: Tensor, with_places: bool = False) -> list[Tensor]:
     side = x.shape[-1]
     where = F.max_pool3d(x.detach(), side, return_indices=True)[1].flatten(1)
     rows = x.permute(0, 2, 3, 4, 1).flatten(1, 3)  # as it lies in memory, which spares the gradient a copy
-    exact = torch.promote_types(x.dtype, torch.float32)  # bfloat16 would round a rare feature out of the mean
-    mean, strongest = rows.sum(1, dtype=exact) / side**3, rows.gather(1, where[:, None])[:, 0].to(exact)
+    mean, strongest = rows.sum(1) / side**3, rows.gather(1, where[:, None])[:, 0]
     if not with_places:
         return [mean, strongest]
     places = (where // side**2, where // side % side, where % side)

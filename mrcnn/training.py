@@ -18,7 +18,7 @@ from mrcnn.device import CudaGraph, mixed_precision, seeded
 from mrcnn.errors import DivergedError, InputError
 from mrcnn.feed import FreshGrids, StoredGrids
 from mrcnn.networks import MRCNN
-from mrcnn.recipe import SMALL_SET, Recipe
+from mrcnn.recipe import ARCHITECTURES, SMALL_SET, Recipe
 from mrcnn.schedule import Schedule, make_optimizer
 from mrcnn.selection import Rule, make_score, select
 
@@ -51,7 +51,7 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self.has_custom_network = coarse_network is not None
         self.can_record = device.type == "cuda" and coarse_network is rule is None  # a user's code may not allow it
-        self.is_long = len(data) > SMALL_SET and coarse_network is None  # and so worth bfloat16 on a CPU
+        self.halves_on_cpu = coarse_network is None and _suits_cpu_bfloat16(data, recipe)
         self.hits = torch.zeros(len(data), dtype=torch.bool, device=device)  # of each shape's latest view
 
     @property
@@ -64,7 +64,7 @@ class Trainer:
         for epoch in range(len(self.history), self.schedule.epochs):  # line 2
             with self._epoch(epoch) as losses:
                 if epoch >= self.recipe.pretraining_epochs:  # line 1: until then, no cell is refined
-                    with mixed_precision(self.device, self.is_long):
+                    with mixed_precision(self.device, self.halves_on_cpu):
                         select(self.feed.resident, self.score, salt=self.schedule.seed_of(epoch))  # line 3
                 self.network.train()
                 for shapes, rate in self.schedule.steps(epoch, self.feed.pool, self.device):
@@ -77,7 +77,7 @@ class Trainer:
         batch, labels = self.feed.resident.batch(shapes), self.feed.resident.labels[shapes]
         with mixed_precision(self.device):
             embedded = self.feed.view(batch, self.network)  # line 4
-        with mixed_precision(self.device, self.is_long):
+        with mixed_precision(self.device, self.halves_on_cpu):
             logits = self.network.coarse(embedded)
         self.hits[shapes] = logits.argmax(1) == labels
         return self._learn(logits, labels)
@@ -134,6 +134,12 @@ def _fit_to(data: VoxelDataset, recipe: Recipe, coarse_network: nn.Module | None
     if recipe.rotate == "auto" and recipe.augment == "embedding":
         recipe = recipe.with_settings(rotate=detect_rotation(data))
     return recipe.sized_for(len(data))
+
+
+def _suits_cpu_bfloat16(data: VoxelDataset, recipe: Recipe) -> bool:
+    """Long runs of the paper's networks. Others may convolve 2³ cells, for which oneDNN gives wrong gradients."""
+    is_of_paper = recipe.architecture in ARCHITECTURES.values() and recipe.architecture.family != "multiscale"
+    return is_of_paper and data.coarse >= 8 and len(data) > SMALL_SET
 
 
 def _fit_momentum(network: nn.Module, schedule: Schedule) -> None:

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 import mrcnn
 from mrcnn.batches import Resident
+from mrcnn.device import CPU, mixed_precision
 from mrcnn.fold import Fold
 from mrcnn.gradcam import GradCAM, find_feature_layer, gradcam
 from mrcnn.recipe import ARCHITECTURES
@@ -161,3 +162,22 @@ def test_ranking_equals_a_lexicographic_sort():
     lottery_place = rank(cells, 500, None, digests).argsort()
     expected = np.lexsort((lottery_place, -scores.flatten()[cells], cells // 500))
     assert rank(cells, 500, scores, digests).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("side", [8, 11, 16, 32])
+@pytest.mark.parametrize("name", ["base-max", "shallow-avg", "wide-avg", "voxnet"])
+def test_each_convolution_of_the_papers_networks_has_the_right_gradient_in_bfloat16(name, side):
+    """Training on a CPU relies on it, and it is false of a 3³ kernel on 2³ cells."""
+    if name == "voxnet" and side < 11:
+        pytest.skip("too small for VoxNet")
+    torch.manual_seed(0)
+    x = torch.rand(4, 1, side, side, side)
+    for layer in MRCNN(side, 1, 3, ARCHITECTURES[name]).coarse:
+        if isinstance(layer, torch.nn.Conv3d):
+            at_output = torch.randn_like(layer(x))
+            (exact,) = torch.autograd.grad(layer(x), layer.weight, at_output)
+            with mixed_precision(CPU, on_cpu=True):
+                output = layer(x)
+            (halved,) = torch.autograd.grad(output, layer.weight, at_output.to(output.dtype))
+            assert (halved - exact).abs().max() < 0.02 * exact.abs().max()
+        x = layer(x).detach()
