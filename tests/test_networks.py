@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 import mrcnn
 from mrcnn.batches import Resident
-from mrcnn.device import CPU, mixed_precision
+from mrcnn.device import mixed_precision
 from mrcnn.fold import Fold
 from mrcnn.gradcam import GradCAM, find_feature_layer, gradcam
 from mrcnn.recipe import ARCHITECTURES
@@ -172,7 +172,7 @@ def test_each_convolution_of_the_papers_networks_has_the_right_gradient_in_bfloa
         pytest.skip("too small for VoxNet")
     torch.manual_seed(0)
     x = torch.rand(4, 1, side, side, side)
-    for layer in MRCNN(side, 1, 3, ARCHITECTURES[name]).coarse:
+    for layer in mrcnn.MRCNN(side, 1, 3, ARCHITECTURES[name]).coarse:
         if isinstance(layer, torch.nn.Conv3d):
             at_output = torch.randn_like(layer(x))
             (exact,) = torch.autograd.grad(layer(x), layer.weight, at_output)
