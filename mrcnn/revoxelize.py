@@ -71,7 +71,8 @@ class Revoxelizer:
         matrix = rotation @ matrix if recipe.rotate == "any" and self.can_tilt else matrix
         play = Play(MOST_SLACK * slack * (recipe.shift > 0), 2 * offsets - 1, recipe.shift)
         placed = place(Shape(mesh.vertices @ matrix.T, mesh.faces), self.data.coarse * self.data.fine, play)
-        return to_voxels(placed, self.settings, self.data.fine)
+        stretch = tuple(self.data.stretches[shape]) if self.data.stretch else None
+        return replace(to_voxels(placed, self.settings, self.data.fine), align=self.data.align, stretch=stretch)
 
     def _read(self, shape: int) -> Shape | None:
         """The mesh with its holes closed, unless it is too large, or its file is a grid, is gone or has changed."""

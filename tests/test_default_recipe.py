@@ -91,8 +91,10 @@ def test_fresh_grids_are_the_same_parts_cut_anew(parts):
         assert volumes[0] == pytest.approx(volumes[1], rel=0.15)
 
 
-def test_a_file_that_is_gone_or_has_changed_is_not_used(parts_folder, tmp_path):
-    data = mrcnn.VoxelDataset.from_folder(shutil.copytree(parts_folder, tmp_path / "parts"), 8, 4).subset(range(3))
+@pytest.mark.parametrize("pose", [{}, {"align": True}, {"stretch": True}])
+def test_a_file_that_is_gone_or_has_changed_is_not_used(parts_folder, tmp_path, pose):
+    folder = shutil.copytree(parts_folder, tmp_path / "parts")
+    data = mrcnn.VoxelDataset.from_folder(folder, 8, 4, **pose).subset(range(3))
     (tmp_path / "parts" / data.names[0]).unlink()
     trimesh.load(tmp_path / "parts" / data.names[1]).bounding_box.export(tmp_path / "parts" / data.names[1])
     source = Revoxelizer(data)
