@@ -229,7 +229,8 @@ ledger.table("jobs", None if measure else study.reference).filter(["job", "right
 # twins, so whole series are held out: a model that has seen upright pin headers is tested on angled ones. Eight
 # libraries, drawn at random, are left out altogether, and their parts should be flagged.
 #
-# - **Retrieval** is the share of a test part's five nearest training parts that are of its library.
+# - **Retrieval** is the share of a test part's five nearest training parts that are of its library. A
+#   network's nearness is that of its embeddings. `similar` adds a signature of the geometry, with its size.
 # - **The baseline** is nearest neighbours on the logarithms of a part's three sides and its volume. How many
 #   neighbours vote is chosen on validation series.
 # - **The former default** is the recipe and the grids of the first release, commit 528a00d.
@@ -270,8 +271,10 @@ def measure_real_library(source):
     _, model = trained_on(known)
     table = model.predict(paths, progress=False)
     flagged = table.unfamiliar.to_numpy()
-    keep_method("the default", parts, table.label.to_numpy(), np.array(vectors_of(paths, model, False)), flagged)
-    keep_method("`similar` with no model", parts, None, np.array(vectors_of(paths, None, False)), None)
+    vectors, own = np.array(vectors_of(paths, model, False)), model.embed(paths[:1]).shape[1]
+    keep_method("the default", parts, table.label.to_numpy(), vectors[:, -own:], flagged)
+    keep_method("`similar` with that model", parts, None, vectors, None)
+    keep_method("`similar` with no model", parts, None, vectors[:, :-own], None)
 
     def as_often(doubt):
         return doubt > np.quantile(doubt[is_test], 1 - flagged[is_test].mean())

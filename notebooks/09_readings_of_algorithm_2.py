@@ -70,7 +70,8 @@ chosen = () if study.is_quick else split(tasks)
 # Line 3 is $\gamma = \operatorname{3DGradCAM}(\vartheta_1(\Phi), \theta_1)$.
 #
 # - **The grid.** We read $\vartheta_1(\Phi)$ as the coarse grid as it is stored. It may be the *refined* one,
-#   with η in every boundary cell.
+#   with η in every boundary cell. That reads every fine block in order to choose 40 % of them, so it costs more
+#   than refining all.
 # - **The layer.** We take the last convolution that is 4³ or more. The *first* has a finer map.
 # - **The head.** Ours has dense layers. Grad-CAM averages gradients over places, which loses nothing only
 #   if the head *pools* over places too.
@@ -180,7 +181,9 @@ def train(reading, data, recipe, seed):
 # refined cells gives the answer away there, and the network may learn to read it. So we measure the guess on
 # both splits. Then we **plant** an answer: each held-out shape is refined by the map of a wrong class, and we count
 # how often the network names that class. A network that trained on random cells is the control, since for it the
-# pattern never meant anything.
+# pattern never meant anything. It is planted by our reading's map, so it is a control for that reading only.
+#
+# `accuracy` is the mean over classes. The other three measures are shares of shapes, and do not compare with it.
 
 
 # %%
@@ -209,7 +212,7 @@ def measure(reading, trainer, held):
 
 
 # %% [markdown]
-# The first reading is the library's own: from one seed, it ends on the same weights as `Trainer` alone.
+# The first reading is the library's own: from one seed, its losses are within 5 % of those of `Trainer` alone.
 
 # %%
 example, short = Study().voxels(MRCNN_8), RECIPES["paper"].with_settings(epochs=3, batch_size=16)

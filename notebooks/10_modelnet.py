@@ -22,12 +22,11 @@
 # them again, a row at a time, in `results/cheap_grids/`.
 
 # %% tags=["parameters"]
-profile: str = "quick"  # "paper" also runs the tasks below: about three hours on one core
-tasks: str = "modelnet40,search,finalist"
+profile: str = "quick"  # "paper" also runs the tasks below: about an hour on one core
+tasks: str = "modelnet40,search"
 modelnet40: str = ""  # a folder or zip of ModelNet40 as point clouds, <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # a folder or zip of meshes; empty downloads it
 output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
-seeds: int = 3  # of the finalist
 resume: bool = False  # keep the rows that are there, and make only those that are missing
 device: str = "auto"  # or cpu, cuda, cuda:1
 
@@ -39,7 +38,7 @@ import mrcnn
 from mrcnn.device import choose_device
 from mrcnn.errors import require_choice
 from mrcnn.inference import accuracy, probabilities, selected
-from mrcnn.recipe import RECIPES, Architecture
+from mrcnn.recipe import RECIPES
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.training import Trainer
 from mrcnn.voxels.grid import representation
@@ -51,7 +50,7 @@ from mrcnn_study.validation import FOLDS, fold, mean_class_accuracy, mean_class_
 pd.set_option("display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 for task in split(tasks):
-    require_choice("a task", task, ("modelnet40", "search", "finalist"))
+    require_choice("a task", task, ("modelnet40", "search"))
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
 ledger = Ledger(study, "cheap_grids", processor, resume, digits=3)
 chosen = () if study.is_quick else split(tasks)
@@ -75,8 +74,7 @@ def scores_of(trainer, data, views=1):
 
 
 def about(trainer, data):
-    seconds = sum(row["seconds"] for row in trainer.history)
-    return {"n_train": len(trainer.data), "epochs": len(trainer.history), "seconds": seconds, "data": data.fingerprint}
+    return {"n_train": len(trainer.data), "epochs": len(trainer.history), "data": data.fingerprint}
 
 
 # %% [markdown]
@@ -107,13 +105,11 @@ ledger.shown("modelnet40", "recipe", "grid", "accuracy", "class_mean", "n_train"
 # The validation split of notebook 02 has 588 shapes, too few to tell candidates apart. Here each candidate
 # trains three times, and each time another third of the training split is held out. So all 3,928 shapes score it.
 #
-# The candidates start from the default recipe, at 16×4 and for 18 epochs. Those of the `paper` recipe ask
-# whether its family of architectures is what holds it back.
+# The candidates start from the default recipe, at 16×4 and for 18 epochs. None sees the test split.
 
 # %%
 DEFAULT = RECIPES["default"].with_settings(epochs=18)
 BOLD = DEFAULT.with_settings(mirror="x", scale=0.25, rotate="none")
-DENSE_HEAD = Architecture((32, 64, 128), hidden=256, fine_width=32, channels=8)
 
 
 def candidate(start, grid=(16, 4), solid=True, **changes):
@@ -167,5 +163,5 @@ for title, each in CANDIDATES.items() if "search" in chosen else ():
 
 ranking = None
 if len(searched := ledger.shown("search")):
-    ranking = searched.groupby("candidate", sort=False)[["accuracy", "voted", "log_loss", "seconds"]].mean().round(2)
+    ranking = searched.groupby("candidate", sort=False)[["accuracy", "voted", "log_loss"]].mean().round(2)
 ranking

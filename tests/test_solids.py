@@ -271,3 +271,25 @@ def test_a_ragged_hole_in_a_mesh_far_finer_than_the_grid(copies):
     triangles = (ball.vertices + rng.normal(0, 0.003, ball.vertices.shape))[ball.faces]
     holed = triangles[np.linalg.norm(triangles.mean(1) - [0, 0.6, 0.8], axis=1) > rng.uniform(0.3, 0.4, len(triangles))]
     assert dense(np.concatenate([holed * (1 + copy / 100) for copy in range(copies)]))[16, 16, 16]
+
+
+@pytest.mark.parametrize(("wall", "caps"), [(16, 12), (64, 12), (12, 40), (24, 17)])
+@pytest.mark.parametrize("coarse", [8, 32, 64])
+def test_faces_that_were_meshed_to_other_chords_close_on_any_grid(wall, caps, coarse):
+    rings = [([(0, 0), (1, 0)], caps), ([(1, 0), (1, 2)], wall), ([(1, 2), (0, 2)], caps)]
+    cylinder = np.concatenate([revolved(profile, sections, sections / 7) for profile, sections in rings])
+    for seed in range(3):
+        low, high = mrcnn.voxelize(soup(tilted(cylinder, seed)), coarse, 4).volume_bounds
+        assert low < wall * np.sin(2 * np.pi / wall) < high, seed
+
+
+def test_slats_stay_apart():
+    slats = np.concatenate([SHEET * [1, 0.1, 1] + [0, 1.2 * i, 0] for i in range(4)])
+    assert np.array_equal(dense(slats, 32), dense(slats, 32, solid=False))
+
+
+def test_a_box_with_no_lid_stays_thin_beside_a_body_with_seams():
+    body = np.concatenate([soup(box(0, 3)[:6]).subdivide().triangles, box(0, 3)[6:]])
+    for place in ([3, 1, 2], [3, 0, 2], [1, 3, 2], [-1, 1, 2], [1, -1, 2]):
+        beside = without_top(box(0, 1)) + place
+        assert np.array_equal(dense(np.concatenate([body, beside]), 32), dense(np.concatenate([box(0, 3), beside]), 32))

@@ -21,15 +21,16 @@ LEAST_HOLE_CELLS = 0.25  # of area; what is narrower is a crack, which the surfa
 
 
 def with_lids(shape: Placed) -> Placed:
-    """The shape with a lid on every hole. The lids' new points come after the others."""
+    """The shape with a lid on every hole, and a strip on every wide seam. New points come after the others."""
     if shape.is_cloud or is_closed(
         *np.sum(in_parts(lambda part: _hashes(shape.keys, shape.faces[part]), len(shape.faces)), 0)
     ):
         return shape
     faces = weld(shape.keys)[shape.faces]
-    points, edges, seams = stitched(shape.points, rim_edges(faces, len(shape.keys)), 2**shape.shift)
+    side = int((shape.box[1] - shape.box[0]).max())
+    points, edges, links, strips = stitched(shape.points, rim_edges(faces, len(shape.keys)), 2**shape.shift, side)
     rims, is_loop = loops(edges, len(points))
-    if not is_loop.any():
+    if not is_loop.any() and not len(strips):
         return shape
 
     centres = _centres(points, edges, rims)
@@ -38,20 +39,19 @@ def with_lids(shape: Placed) -> Placed:
     spokes = points[edges] - centres[rims, None].astype(float)
     areas = np.linalg.norm(_sums(rims, np.cross(spokes[:, 0], spokes[:, 1])), axis=1) / 2
     is_gap = is_loop & ~((areas < LEAST_HOLE_CELLS * 4**shape.shift) & are_wound(edges, rims))
-    if not is_gap.any():
+    if not is_gap.any() and not len(strips):
         return shape
 
     points, lids = np.concatenate([points, centres]), np.column_stack([edges[:, ::-1], len(points) + rims])
-    shells = connected(np.concatenate([faces, lids, seams[:, [0, 1, 1]]]), len(points))
-    shell_of_rim = shells[-len(centres) :]
+    shells = connected(np.concatenate([faces, lids, links, strips]), len(points))
+    shell_of_rim = shells[len(points) - len(centres) :]
     of_shells = _moments(points, faces, shells[faces[:, 0]])
     is_hole = _are_small(_moments(points, lids, rims), of_shells[shell_of_rim], np.bincount(rims))
-    gets_lid = is_gap & ~np.isin(shell_of_rim, shell_of_rim[is_gap & ~is_hole])
-    if not gets_lid.any():
+    added = np.concatenate([lids[is_gap[rims]], strips])
+    if not len(added := added[~np.isin(shells[added[:, 0]], shell_of_rim[is_gap & ~is_hole])]):
         return shape
     keys = np.concatenate([shape.keys, keys_of(points[len(shape.keys) :])])
-    faces = np.concatenate([shape.faces, lids[gets_lid[rims]]], dtype=np.int32)
-    return shape._replace(points=points, keys=keys, faces=faces)
+    return shape._replace(points=points, keys=keys, faces=np.concatenate([shape.faces, added], dtype=np.int32))
 
 
 def _centres(points: np.ndarray, edges: np.ndarray, rims: np.ndarray) -> np.ndarray:
@@ -102,7 +102,7 @@ def _covariance(moments: np.ndarray) -> np.ndarray:
 
 def _moments(points: np.ndarray, faces: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """(groups, 4, 4): the integral of p pᵀ over each group's faces, with p = (x, y, z, 1)."""
-    moments = np.zeros((groups.max() + 1, 4, 4))
+    moments = np.zeros((groups.max(initial=-1) + 1, 4, 4))
     _add_moments(points, faces.astype(np.int32, copy=False), groups, moments)
     return moments
 

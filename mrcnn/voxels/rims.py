@@ -60,6 +60,6 @@ def loops(edges: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def are_wound(edges: np.ndarray, rims: np.ndarray) -> np.ndarray:
     """Whether all edges of each rim run the same way round."""
-    sums, marks = np.zeros(rims.max() + 1, np.int64), scramble(edges.astype(np.int64) + 1)
+    sums, marks = np.zeros(rims.max(initial=-1) + 1, np.int64), scramble(edges.astype(np.int64) + 1)
     np.add.at(sums, rims, marks[:, 1] - marks[:, 0])
     return sums == 0

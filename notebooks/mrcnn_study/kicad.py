@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import trimesh
 from joblib import Parallel, delayed
+from scipy.spatial import KDTree
 
 from mrcnn.errors import InputError
 from mrcnn.shapes.read import read_shape
@@ -16,6 +17,7 @@ from mrcnn.voxels.groups import connected
 LEAST_PARTS, MOST_PARTS = 20, 40  # of a library
 LEFT_OUT = 8  # libraries
 HELD_SHARE = 0.25
+TWINS_WITHIN = 0.01  # of each side and the volume
 
 
 def series_of(name: str) -> str:
@@ -33,10 +35,12 @@ def write_sample(source: Path, cache: Path) -> pd.DataFrame:
     parts[["x", "y", "z", "volume"]], parts["mesh"] = measures, meshes
     parts = parts.dropna().reset_index(drop=True)
 
-    # Some names differ only by a colour or a rating. Parts of equal measures join their series into one.
-    by_name = parts.groupby(["library", parts.step.map(lambda path: series_of(path.stem))]).ngroup()
-    by_measures = parts.round(3).groupby(["library", "x", "y", "z", "volume"]).ngroup()
-    parts["series"] = connected(np.column_stack([by_name, len(parts) + by_measures]), 2 * len(parts))[by_name]
+    # Some names differ only by a colour or a rating. Twins by their measures join their series into one.
+    by_name = parts.groupby(["library", parts.step.map(lambda path: series_of(path.stem))]).ngroup().to_numpy()
+    measures = np.log(parts[["x", "y", "z", "volume"]].clip(lower=1e-3))
+    pairs = KDTree(measures).query_pairs(TWINS_WITHIN, np.inf, output_type="ndarray")
+    twins = pairs[np.equal(*parts.library.to_numpy()[pairs.T])]
+    parts["series"] = connected(by_name[twins], len(parts))[by_name]
 
     rng = np.random.default_rng(0)
     left_out = rng.choice(parts.library.unique(), LEFT_OUT, replace=False)
@@ -48,6 +52,8 @@ def write_sample(source: Path, cache: Path) -> pd.DataFrame:
         cache / ("left-out" if part.split == "left-out" else "known") / part.library / part.split / part.mesh.name
         for part in parts.itertuples()
     ]
+    for stale in set(cache.glob("known/*/*/*")) - set(parts.path):  # of another sample or split
+        stale.unlink()
     for part in parts[~parts.path.map(Path.exists)].itertuples():
         write_bytes(part.path, part.mesh.read_bytes())
     return parts.drop(columns="mesh")
