@@ -5,8 +5,9 @@ neighbour. That much is forgiven there, and nothing on a plane. A triangle must 
 its way, so that the wall of the smallest hole counts.
 """
 
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from itertools import permutations, product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,12 +21,15 @@ from mrcnn.voxels.pose import own_axes
 
 # What is forgiven beyond that: a share of the part's mean thickness, within these shares of its length.
 TOLERANCE, LEAST_TOLERANCE, MOST_TOLERANCE = 0.02, 1e-5, 8e-4
+FIRST_TRIED = 24  # triangles, which refute most poses
+_PROBES = np.array([(4, 4, 4), (10, 1, 1), (1, 10, 1), (1, 1, 10)]) / 12
 _FACING = np.cos(SMOOTH_ANGLE)
 _SIGNED = [np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 QUARTER_TURNS = np.array([turn for turn in _SIGNED if np.linalg.det(turn) > 0])
 
 
-class Surface(NamedTuple):
+@dataclass(frozen=True)
+class Surface:
     corners: np.ndarray  # (T, 3, 3) in the file's units, from the surface's centre
     slack: np.ndarray  # (T, 2): how far the true surface may lie off each triangle's plane, and past its sides
     axes: np.ndarray  # (3, 3)
@@ -50,7 +54,27 @@ class Surface(NamedTuple):
         slack = (np.column_stack([off_plane, past_sides]) + tolerance) * placed.pitch
         keep = mesh.heights > LEAST_TOLERANCE / 4  # a sliver's normal is noise
         corners = placed.origin + (mesh.corners + 0.5) * placed.pitch - centre
-        return cls(corners[keep], slack[keep], own_axes(shape))
+        kept = np.flatnonzero(keep)[_along_a_slant(corners[keep])]
+        return cls(corners[kept], slack[kept], own_axes(shape))
+
+    @cached_property
+    def frames(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The file's axes and the part's own, each with the (2, 3) box on them."""
+        rows = [(axes, axes @ self.corners.reshape(-1, 3).T) for axes in (np.eye(3), self.axes)]
+        return [(axes, np.array([along.min(1), along.max(1)])) for axes, along in rows]
+
+    @cached_property
+    def planes(self) -> np.ndarray:
+        """(T, 4, 4): each triangle's own plane, and those through its sides."""
+        normals = _normals(self.corners)
+        inwards = np.cross(normals[:, None], np.roll(self.corners, -1, 1) - self.corners)
+        directions = np.concatenate([normals[:, None], inwards / length(inwards)[..., None]], 1)
+        return np.dstack([directions, -dot(directions, self.corners[:, [0, 0, 1, 2]])])
+
+    @cached_property
+    def boxes(self) -> np.ndarray:
+        corners = self.corners.swapaxes(0, 1)
+        return np.stack([reduce(np.minimum, corners), reduce(np.maximum, corners)], 1)
 
 
 def are_congruent(a: Surface, b: Surface) -> bool:
@@ -58,33 +82,36 @@ def are_congruent(a: Surface, b: Surface) -> bool:
     if a.corners.shape[1] != b.corners.shape[1] or not (len(a.corners) and len(b.corners)):
         return False
     slack = 2 * (a.slack.max() + b.slack.max())
-    for first, second in ((a.corners, b.corners), (a.corners @ a.axes.T, b.corners @ b.axes.T)):
-        box, other_box = (np.array([each.min((0, 1)), each.max((0, 1))]) for each in (first, second))
+    for (axes, box), (other_axes, other_box) in zip(a.frames, b.frames, strict=True):
         for turn in QUARTER_TURNS:
             turned_box = np.sort(other_box @ turn.T, axis=0)
             if np.abs(turned_box - box).max() < slack:
+                rotation = other_axes.T @ turn.T @ axes  # of rows, from b to a
                 # A coarse mesh shifts the surface's centre, and an odd number of facets the box's.
-                for moved in (second @ turn.T + shift for shift in ((box - turned_box).mean(0), 0)):
-                    if _lies_on(first, a.slack, moved, b.slack) and _lies_on(moved, b.slack, first, a.slack):
+                for shift in ((box - turned_box).mean(0) @ axes, np.zeros(3)):
+                    poses = (b, a, rotation, shift), (a, b, rotation.T, -shift @ rotation.T)
+                    if all(_lies_on(*pose, most) for most in (FIRST_TRIED, None) for pose in poses):
                         return True
     return False
 
 
-def _lies_on(corners: np.ndarray, slack: np.ndarray, other: np.ndarray, others_slack: np.ndarray) -> bool:
+def _lies_on(surface: Surface, other: Surface, rotation: np.ndarray, shift: np.ndarray, most: int | None) -> bool:
+    """Once moved. With `most`, only about so many of its triangles are tried."""
+    some = slice(None, None, len(surface.corners) // most + 1 if most else 1)
+    corners = surface.corners[some]
+    corners = (corners.reshape(-1, 3) @ rotation + shift).reshape(corners.shape)
     if corners.shape[1] == 1:
         from scipy.spatial import KDTree
 
-        return bool(KDTree(other[:, 0]).query(corners[:, 0])[0].max() < slack.max())
-    # In order along a slanting line, each triangle's match lies near the one before's.
-    own, others = (np.argsort(each.sum(1) @ (1, 0.3, 0.1)) for each in (corners, other))
-    corners, other = corners[own], other[others]
-    probes = np.array([(4, 4, 4), (10, 1, 1), (1, 10, 1), (1, 1, 10)]) / 12 @ corners
-    normals = _normals(other)
-    inwards = np.cross(normals[:, None], np.roll(other, -1, 1) - other)
-    directions = np.concatenate([normals[:, None], inwards / length(inwards)[..., None]], 1)
-    planes = np.dstack([directions, -dot(directions, other[:, [0, 0, 1, 2]])])  # each one's own, and through its sides
-    boxes = np.stack([other.min(1), other.max(1)], 1)
-    return _all_are_near(probes, _normals(corners), slack[own], planes, boxes, others_slack[others])
+        return bool(KDTree(other.corners[:, 0]).query(corners[:, 0])[0].max() < surface.slack.max())
+    order = _along_a_slant(corners)
+    corners, slack = corners[order], surface.slack[some][order]
+    return _all_are_near(_PROBES @ corners, _normals(corners), slack, other.planes, other.boxes, other.slack)
+
+
+def _along_a_slant(corners: np.ndarray) -> np.ndarray:
+    """In this order, each triangle's match lies near the one before's."""
+    return np.argsort(corners.reshape(-1, 9) @ np.tile((1, 0.3, 0.1), 3))
 
 
 def _normals(corners: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ def duplicates(
 
     files, vectors = index_of(library, None, skip_bad, cache, progress)
     sizes = vectors[:, :SIZES] / SIZE_WEIGHT
-    surface = lru_cache(256)(lambda i: Surface.of(read_shape(files[i])))
+    surface = lru_cache(128)(lambda i: Surface.of(read_shape(files[i])))
     tree, original_of = KDTree(sizes), dict[int, int]()
     for i in np.argsort(sizes[:, SIZES - 1], kind="stable"):  # by area, so that what is compared stays in the cache
         original_of[i] = i
