@@ -23,7 +23,7 @@
 # them again, a row at a time, in `results/readings/`.
 
 # %% tags=["parameters"]
-profile: str = "quick"  # "paper" also runs the tasks below: about an hour and a half on one core
+profile: str = "quick"  # "paper" also runs the tasks below: about two hours on one core
 tasks: str = "featurenet,modelnet10"
 featurenet: str = ""  # a folder or zip of FeatureNet's parts, as <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # likewise; empty downloads it
@@ -260,6 +260,11 @@ if "featurenet" in chosen and featurenet:
 summary("featurenet")
 
 # %% [markdown]
+# **What it shows,** from one seed. The refined grid and the pooled head each beat their random control, and the first
+# layer does not help. Any selection costs much against all cells. Zones cost accuracy even when they are random, and
+# so does refining the same cells in every epoch.
+
+# %% [markdown]
 # ## On the paper's own ground: ModelNet10 at 32×4
 #
 # `shallow-max`, the cheapest of the family. Each seed holds out another third of the training split, so three
@@ -271,3 +276,8 @@ if "modelnet10" in chosen:
     furniture = Study("paper", modelnet10, output_dir=output_dir).voxels(MRCNN_32)
     compare("modelnet10", CONFIRMED, furniture, lambda seed: fold(furniture, seed), "shallow-max")
 summary("modelnet10")
+
+# %% [markdown]
+# **What it shows.** The refined grid gains a point over our reading, with every seed, and random cells still do a
+# little better. A planted answer sways one or two shapes in a hundred. It sways the refined reading no less than
+# ours, so the leak does not explain the gap between the two.

@@ -165,3 +165,7 @@ ranking = None
 if len(searched := ledger.shown("search")):
     ranking = searched.groupby("candidate", sort=False)[["accuracy", "voted", "log_loss"]].mean().round(2)
 ranking
+
+# %% [markdown]
+# **What it shows.** From one view the three lie within half a point of each other, which is less than the folds
+# differ. Surface voxels lead when the views vote. None has yet been scored on the test split.
