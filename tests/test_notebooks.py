@@ -19,7 +19,7 @@ from matplotlib.image import imread
 import mrcnn
 from mrcnn_study.examples import example_indices
 from mrcnn_study.parameters import check_parameters
-from mrcnn_study.reproduce import SERIES, run_notebook
+from mrcnn_study.reproduce import SERIES, check_weights, run_notebook
 from mrcnn_study.study import Study
 from mrcnn_study.sweep import run_sweep
 
@@ -137,3 +137,8 @@ def test_mrcnn_reproduce_runs_from_a_wheel(tmp_path):
     assert table.method.iloc[-1] == "Your own: shallow-max, gradcam 10 %" and table.seeds.max() == 1
     assert len(pd.read_csv(tmp_path / "build/trial/results/parts/memory.csv").query("coarse == 4")) == 1
     assert result.stdout.count("paper recipe") == 4 and (tmp_path / "build/trial/figures/parts/fig6.png").exists()
+
+
+def test_the_check_names_the_test_meshes_that_a_folder_lacks(parts_folder, tmp_path):
+    with pytest.raises(mrcnn.InputError, match="lacks 899 of ModelNet10's test meshes"):
+        check_weights(Study("paper", str(parts_folder), "modelnet10", str(tmp_path)))
