@@ -40,7 +40,7 @@ def test_a_notebook_is_in_sync_with_its_text_file_and_has_been_run(path):
 
 
 def test_nbval_fails_on_a_changed_number_and_on_a_blank_figure(tmp_path):
-    notebook = nbformat.read(NOTEBOOKS[0], 4)
+    notebook = nbformat.read(ROOT / "notebooks/01_voxelize.ipynb", 4)
     last = next(i for i, cell in enumerate(notebook.cells) if "cells set" in cell.source)
     notebook.cells = [cell for cell in notebook.cells[: last + 1] if "figure_1" not in cell.source]
     notebook.cells[-1].outputs[0].text += "1"

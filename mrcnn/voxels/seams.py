@@ -27,7 +27,8 @@ def stitched(points: np.ndarray, edges: np.ndarray, cell: int, side: int) -> Sti
     if not len(edges):
         return Stitched(points, edges[:, :2], edges, edges)
     side = max(side, LEAST_SIDE)
-    pieces = Pieces.of(*(points[corners] / cell for corners in edges.T), longest=side / PIECES_A_SIDE)
+    starts, ends, thirds = points[edges.T] / cell
+    pieces = Pieces.of(starts, ends, thirds, longest=side / PIECES_A_SIDE)
     partner = partners(pieces, loops(edges[:, :2], len(points))[0], side)
     if (is_open := partner < 0).all():
         return Stitched(points, edges[:, :2], edges[:0], edges[:0])

@@ -8,6 +8,7 @@ import pandas as pd
 import trimesh
 from joblib import Parallel, delayed
 from scipy.spatial import KDTree
+from trimesh.exchange.ply import export_ply
 
 from mrcnn.errors import InputError
 from mrcnn.shapes.read import read_shape
@@ -73,7 +74,7 @@ def _meshed(step: Path, target: Path) -> list[float]:
     """The sides of the part's box and its volume, or NaN if it cannot be read."""
     try:
         if not target.exists():
-            write_bytes(target, trimesh.Trimesh(*read_shape(step), process=False).export(file_type="ply"))
+            write_bytes(target, export_ply(trimesh.Trimesh(*read_shape(step), process=False)))
     except InputError:
         return [np.nan] * 4
     mesh = trimesh.Trimesh(*read_shape(target), process=False)
