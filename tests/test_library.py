@@ -47,7 +47,8 @@ def test_size_tells_one_shape_apart_and_a_strange_size_is_flagged(washers, tmp_p
 def test_where_size_says_nothing_units_do_not_matter(model, parts_folder):
     mesh = trimesh.load(next(parts_folder.glob("large_slot/test/*")))
     table = model.predict([mesh, mesh.copy().apply_scale(1 / 1024)])
-    assert model.cue == "shape" and table.iloc[0].tolist() == table.iloc[1].tolist()
+    assert model.cue == "shape" and table.iloc[0, 1:].tolist() == table.iloc[1, 1:].tolist()
+    assert table.path.tolist() == ["<Trimesh> 0", "<Trimesh> 1"]
 
 
 def test_slender_parts_are_stretched_to_fill_the_grid(tmp_path):

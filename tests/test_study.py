@@ -141,8 +141,9 @@ def test_the_plan_is_exactly_the_committed_runs(study):
     records = [Record.load(path) for path in results.path("runs").glob("*.json")]
     fingerprints = {(record.coarse, record.fine, record.kind): record.data for record in records}
     plan = run_cells("02_train_sweeps", "plan", study=study)
-    keys = []
-    for run in plan["runs"] + plan["finals"](best_architectures(results.runs)):
+    kept = run_cells("02_train_sweeps", "plan", study=replace(study, experiments="weights"))["finals"]
+    winners, keys = best_architectures(results.runs), []
+    for run in plan["runs"] + plan["finals"](winners) + (kept(winners) if study.name == "modelnet10" else []):
         kind = "points" if run.grid.points else "solid" if run.grid.solid else "surface"
         keys.append(run.key(fingerprints[run.grid.coarse, run.grid.fine, kind]))
     assert sorted(keys) == sorted(record.key for record in records)
