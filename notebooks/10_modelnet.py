@@ -38,7 +38,7 @@ import mrcnn
 from mrcnn.device import choose_device
 from mrcnn.errors import require_choice
 from mrcnn.inference import accuracy, probabilities, selected
-from mrcnn.recipe import RECIPES
+from mrcnn.recipe import RECIPES, Architecture
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.training import Trainer
 from mrcnn.voxels.grid import representation
@@ -116,10 +116,21 @@ def candidate(start, grid=(16, 4), solid=True, **changes):
     return {"grid": (*grid, solid), "recipe": start.with_settings(**changes)}
 
 
+def on_surfaces(**changes):
+    return candidate(BOLD, solid=False, **changes)
+
+
 CANDIDATES = {
     "default": candidate(DEFAULT),
     "mirrored and stretched": candidate(BOLD),
-    "…on surface voxels": candidate(BOLD, solid=False),
+    "…on surface voxels": on_surfaces(),
+    "surface, erasing": on_surfaces(erase=0.5),
+    "surface, corrected for class sizes": on_surfaces(balance=True),
+    "surface, stronger decay and smoothing": on_surfaces(weight_decay=0.2, label_smoothing=0.15),
+    "surface, stretched by 40 %": on_surfaces(scale=0.4),
+    "surface, 8×4": on_surfaces(grid=(8, 4)),
+    "surface, wider": on_surfaces(architecture=Architecture((64, 128, 192), "max", 2, 128, 128, 16, "multiscale")),
+    "surface, 45 epochs": on_surfaces(epochs=45),
 }
 
 
