@@ -84,6 +84,14 @@ class Resident:
         mask = unpack_on_device(self.boundary[shapes], self.side**3).flatten().view(torch.bool)
         return mask.nonzero_static(size=int(count))[:, 0]
 
+    def whole(self, shapes: slice) -> Batch:
+        """These shapes with every boundary cell, whatever is selected."""
+        first = self.data.first_block[shapes.start : shapes.stop + 1]
+        rows, cells = slice(first[0], first[-1]), self.boundary_cells(shapes)
+        narrowness = None if self.narrowness is None else self.narrowness[rows]
+        parts = () if cells.is_cuda else tuple(np.diff(first).tolist())  # no choice may hang on another shape
+        return Batch(self.grids(shapes), cells, self.blocks[rows], narrowness, parts=parts)
+
     def refine(self, shapes: slice, cells: Tensor, ranking: Tensor) -> None:
         """Refine each shape's quota of its `boundary_cells`. `ranking` orders them by shape, best first."""
         begin, end = map(int, self.first_refined[[shapes.start, shapes.stop]])

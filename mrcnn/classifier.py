@@ -26,7 +26,7 @@ from mrcnn.gradcam import GradCAM
 from mrcnn.inference import respond, selected
 from mrcnn.memory import Memory, some_of_each_class
 from mrcnn.revoxelize import Revoxelizer
-from mrcnn.selection import Score, make_score, rank
+from mrcnn.selection import GRAD_CAMS, Score, make_score, rank, scores_of
 from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.read import as_source, as_sources, describe, names_of
 from mrcnn.storage import StrPath, reading, write_bytes
@@ -106,8 +106,8 @@ class Classifier(Trained):
     ) -> Explanation:
         """Where on one shape the model finds the class that it predicts, or the class `label`.
 
-        "evidence" follows the prediction back to the cells that made it. "gradcam" is the paper's map
-        of the unrefined grid, by which a model of the `paper` recipe selects its cells.
+        "evidence" follows the prediction back to the cells that made it. "gradcam" is the paper's map,
+        by which a model of the `paper` recipe selects its cells.
         """
         require_choice("method", method, ("evidence", "gradcam"))
         voxels = self._voxelize_one(source := as_source(path), up)
@@ -118,7 +118,9 @@ class Classifier(Trained):
         index = int(scores.argmax()) if label is None else self.classes.index(label)
         batch, boundary = resident.batch(torch.tensor([0])), torch.from_numpy(np.flatnonzero(voxels.boundary))
         if method == "gradcam":
-            saliency = GradCAM(self.network, None if label is None else index)(batch.grid)[0].flatten()
+            gradcam = GRAD_CAMS.get(self.recipe.selection, GradCAM) if resident.refines else GradCAM
+            score = gradcam(self.network, None if label is None else index)
+            saliency = scores_of(resident, slice(0, BATCH), score)[0].flatten()
             ranking = rank(boundary, self.coarse**3, saliency, torch.from_numpy(resident.data.digests))
             zones = boundary[ranking[: share_of(np.array(len(boundary)), self.recipe.fraction)]]
         else:

@@ -23,6 +23,7 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="Name unreadable files and g
 ModelsUp = Annotated[Literal["auto", "x", "y", "z"] | None, Option(help="The files' up axis; by default the model's.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that were not made from this input.")]
 Box = tuple[float, float, float, float, float, float]
+Selection = Literal["all", "gradcam", "gradcam-refined", "random"]
 Rotation = Literal["auto", "none", "upright", "quarter", "any"]
 Model = Annotated[Path | None, Option(help="A saved model; by default the ModelNet10 one.")]
 Format = Annotated[Literal["table", "csv", "json"], Option("--format", help="Of the output.")]
@@ -116,7 +117,7 @@ def train(
     ] = None,
     batch_size: Annotated[int | None, Option(help="Parts in a step; fewer need less memory.")] = None,
     recipe: Annotated[Literal["default", "paper"], Option(help="paper is the method as published.")] = "default",
-    selection: Annotated[Literal["all", "gradcam", "random"] | None, Option(help="Which cells to refine.")] = None,
+    selection: Annotated[Selection | None, Option(help="Which cells to refine.")] = None,
     rotate: Annotated[Rotation | None, Option(help="Rotation augmentation; by default, what the data allows.")] = None,
     up: Up = "auto",
     device: Device = "auto",

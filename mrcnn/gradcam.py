@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mrcnn.batches import Batch
 from mrcnn.device import mixed_precision
 from mrcnn.errors import InputError
 from mrcnn.networks import MRCNN
@@ -21,12 +22,24 @@ class GradCAM:
         self.layer: nn.Module | None = None
 
     def __call__(self, grids: Tensor) -> Tensor:
-        coarse = self.network.eval().coarse
         with mixed_precision(grids.device):
-            unrefined = self.network.unrefined(grids)
-            if self.layer is None:  # finding it takes a forward pass
-                self.layer = find_feature_layer(coarse, unrefined)
-            return gradcam(coarse, unrefined, self.layer, grids.shape[-1], self.label)
+            return self._map_of(self.network.unrefined(grids), grids.shape[-1])
+
+    def _map_of(self, embedded: Tensor, side: int) -> Tensor:
+        coarse = self.network.eval().coarse
+        if self.layer is None:  # finding it takes a forward pass
+            self.layer = find_feature_layer(coarse, embedded)
+        return gradcam(coarse, embedded, self.layer, side, self.label)
+
+
+class RefinedGradCAM(GradCAM):
+    """The other reading of Algorithm 2: γ of the grid with η in every boundary cell, from a batch of them all."""
+
+    def __call__(self, whole: Batch) -> Tensor:  # type: ignore[override]
+        with mixed_precision(whole.grid.device):
+            with torch.no_grad():
+                embedded = self.network.embed(whole)
+            return self._map_of(embedded, whole.grid.shape[-1])
 
 
 def gradcam(network: nn.Module, grid: Tensor, layer: nn.Module, side: int, label: int | Tensor | None = None) -> Tensor:

@@ -47,9 +47,9 @@ def train(
 ) -> Any:
     """Train a `Classifier` or a `FaceModel` on the training split, and record its test accuracy in `about`.
 
-    `recipe` is "default" or, for a classifier, "paper". `settings` override its fields: selection ("all",
-    "gradcam" or "random"), fraction, architecture, optimizer, batch_size, rotate and more. Without `epochs`,
-    small sets get more. `init` is a model whose weights to start from; its classes may be others.
+    `recipe` is "default" or, for a classifier, "paper". `settings` override its fields: selection, fraction,
+    architecture, optimizer, batch_size, rotate and more. Without `epochs`, small sets get more. `init` is a model
+    whose weights to start from; its classes may be others.
     """
     if not isinstance(data, VoxelDataset | FaceDataset):
         raise InputError("train takes a VoxelDataset or a FaceDataset; make one with its from_folder(path)")

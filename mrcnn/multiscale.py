@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mrcnn.fold import Fold
+from mrcnn.layers import Fold
 from mrcnn.recipe import Architecture
 from mrcnn.voxels.narrowness import LEVEL_BITS, MEASURES
 

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from mrcnn.batches import Batch, unpack_on_device
 from mrcnn.bits import scramble
 from mrcnn.errors import InputError
-from mrcnn.fold import Fold
+from mrcnn.layers import AveragePool, Fold, MaxPool
 from mrcnn.multiscale import BlockNetwork, Normalize, PoolingCNN, levels_of, merge, merged_cells
 from mrcnn.recipe import Architecture
 
@@ -49,7 +49,7 @@ class FineCNN(nn.Module):
 
 def coarse_cnn(side: int, channels: int, classes: int, architecture: Architecture) -> nn.Sequential:
     """Stages of convolution and pooling, then two dense layers: (B, C, c, c, c) -> (B, classes)."""
-    pool = nn.MaxPool3d if architecture.pooling == "max" else nn.AvgPool3d
+    pool = MaxPool if architecture.pooling == "max" else AveragePool
 
     def convolution(before: int, after: int, kernel: int = 3) -> list[nn.Module]:
         layer = nn.Conv3d(before, after, kernel, padding=(kernel - 1) // 2, bias=False)
@@ -80,7 +80,7 @@ def voxnet(side: int, channels: int, classes: int) -> nn.Sequential:
     features = 32 * (((side - 5) // 2 - 1) // 2) ** 3
     return _channels_last(
         *(nn.Conv3d(channels, 32, 5, stride=2), nn.LeakyReLU(0.1), nn.Dropout(0.2)),
-        *(nn.Conv3d(32, 32, 3), nn.LeakyReLU(0.1), nn.MaxPool3d(2), nn.Dropout(0.3)),
+        *(nn.Conv3d(32, 32, 3), nn.LeakyReLU(0.1), MaxPool(2), nn.Dropout(0.3)),
         *(nn.Flatten(), nn.Linear(features, 128), nn.ReLU(), nn.Dropout(0.4), nn.Linear(128, classes)),
     )
 

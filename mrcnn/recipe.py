@@ -7,7 +7,7 @@ from typing import Any
 
 from mrcnn.errors import InputError, require_choice, require_integer
 
-SELECTIONS = ("gradcam", "random", "all")
+SELECTIONS = ("gradcam", "gradcam-refined", "random", "all")
 ROTATIONS = ("auto", "none", "upright", "quarter", "any")
 MIRRORS = ("auto", True, False, "x", "y", "z", "xy", "xz", "yz", "xyz")
 LEARNING_RATES = {"adam": 3e-3, "sgd": 0.05, "adadelta": 1.0}
@@ -135,7 +135,7 @@ class Recipe:
     def pretraining_epochs(self) -> int:
         """Algorithm 2 starts on the coarse grid alone. It gets a tenth of the epochs, not extra ones."""
         epochs = self.epochs or DEFAULT_EPOCHS
-        return max(1, epochs // 10) if self.selection == "gradcam" and epochs > 1 else 0
+        return max(1, epochs // 10) if self.selection.startswith("gradcam") and epochs > 1 else 0
 
 
 RECIPES = {

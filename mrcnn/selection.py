@@ -8,17 +8,22 @@ from torch import Tensor
 from mrcnn.batches import Resident
 from mrcnn.bits import scramble
 from mrcnn.device import chunks
-from mrcnn.gradcam import GradCAM
+from mrcnn.gradcam import GradCAM, RefinedGradCAM
 from mrcnn.networks import MRCNN
 
 Score = Callable[[Tensor], Tensor]  # coarse grids (B, 1, c, c, c) -> how much each cell matters (B, c, c, c)
 Rule = Callable[[MRCNN], Score | None]  # makes the score that follows a network's weights
+GRAD_CAMS = {"gradcam": GradCAM, "gradcam-refined": RefinedGradCAM}
 LOTTERY_SIZE = 2**20
 
 
 def make_score(selection: str, network: MRCNN) -> Score | None:
     """Without a score, all cells tie, and the lottery alone decides."""
-    return GradCAM(network) if selection == "gradcam" else None
+    return GRAD_CAMS[selection](network) if selection in GRAD_CAMS else None
+
+
+def scores_of(resident: Resident, shapes: slice, score: Score) -> Tensor:
+    return score(resident.whole(shapes)) if isinstance(score, RefinedGradCAM) else score(resident.grids(shapes))
 
 
 def select(resident: Resident, score: Score | None, salt: int = 0) -> None:
@@ -31,7 +36,7 @@ def select(resident: Resident, score: Score | None, salt: int = 0) -> None:
         if keeps_all:
             ranking = torch.arange(len(cells), device=cells.device)
         else:
-            scores = score(resident.grids(shapes)) if score else None
+            scores = scores_of(resident, shapes, score) if score else None
             ranking = rank(cells, resident.side**3, scores, resident.digests[shapes], salt)
         resident.refine(shapes, cells, ranking)
 

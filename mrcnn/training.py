@@ -17,6 +17,7 @@ from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import CudaGraph, mixed_precision, seeded
 from mrcnn.errors import DivergedError, InputError
 from mrcnn.feed import FreshGrids, StoredGrids
+from mrcnn.gradcam import GradCAM
 from mrcnn.networks import MRCNN
 from mrcnn.recipe import ARCHITECTURES, SMALL_SET, Recipe
 from mrcnn.schedule import Schedule, make_optimizer
@@ -119,8 +120,8 @@ class Trainer:
         coming = range(len(self.history), self.schedule.epochs)
         self.feed.resident.pad_to_fit(np.array([self.schedule.batches(epoch, self.feed.pool) for epoch in coming]))
         self.step = CudaGraph(self._step, self.device)
-        score = self.rule(self.network)
-        self.score = score and CudaGraph(score, self.device)
+        if self.recipe.selection == "gradcam":  # the refined grids' batches differ in size, which no graph allows
+            self.score = CudaGraph(GradCAM(self.network), self.device)
 
 
 def _fit_to(data: VoxelDataset, recipe: Recipe, coarse_network: nn.Module | None) -> Recipe:

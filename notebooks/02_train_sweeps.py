@@ -30,7 +30,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty is under build/, a
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search, weights
+parts: str = ""  # which experiments: of sweep, ablation, refined, controls, finals, best, search, weights
 subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 grids: str = ""  # grids of your own to add, such as "16x8,16x1"
 fractions: str = ""  # shares of refined cells to add on 32×4, such as "0.2,0.8"
@@ -68,7 +68,7 @@ from mrcnn_study import diagrams, showpieces, sweep
 from mrcnn_study.parameters import check_parameters
 from mrcnn_study.records import best_architectures, main_sweep, to_table
 from mrcnn_study.results import Results
-from mrcnn_study.runs import DENSE_32, MRCNN_32, REPRESENTATIONS, Run, grid
+from mrcnn_study.runs import DENSE_32, MRCNN_8, MRCNN_32, REPRESENTATIONS, Run, grid
 from mrcnn_study.study import Study, split
 
 check_parameters(globals())
@@ -317,6 +317,8 @@ def runs_of(seed):
             yield "sweep", paper_run(settings, "sweep", architecture, seed)
         for selection in ("random", "all"):
             yield "ablation", paper_run(MRCNN_32, "sweep", architecture, seed, selection)
+        for settings in (MRCNN_8, MRCNN_32):
+            yield "refined", paper_run(settings, "sweep", architecture, seed, "gradcam-refined")
     yield "controls", paper_run(DENSE_32, "final", "voxnet", seed)
     yield "controls", paper_run(grid(8, 4, points=10_000), "sweep", "base-max", seed)
     yield "controls", candidate_run(SHIPPED, "final", "shipped", "base-max", seed)

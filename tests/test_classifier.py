@@ -122,6 +122,14 @@ def test_a_saved_model_predicts_identically_alone_or_in_company(model, parts_fol
     assert [loaded.predict(path).iloc[0].tolist() for path in together.path] == together.values.tolist()
 
 
+def test_a_model_that_selects_on_the_refined_grid_explains_its_choice_and_minds_no_company(parts, tmp_path):
+    train(parts, 4, recipe="paper", selection="gradcam-refined").save(tmp_path / "model.safetensors")
+    model, grids = mrcnn.load(tmp_path / "model.safetensors"), [parts.voxels(i) for i in range(0, 120, 11)]
+    assert np.array_equal(model.probabilities(grids), np.vstack([model.probabilities(grid) for grid in grids]))
+    explanation = model.explain(grids[0], method="gradcam")
+    assert np.array_equal(explanation.zones, explanation.selected)
+
+
 def test_files_of_format_version_1_still_open():
     folder = Path(__file__).parent / "format_1"
     data = mrcnn.VoxelDataset.load(folder / "data.npz")

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 import mrcnn
 from mrcnn.batches import Resident
 from mrcnn.device import mixed_precision
-from mrcnn.fold import Fold
-from mrcnn.gradcam import GradCAM, find_feature_layer, gradcam
+from mrcnn.gradcam import GradCAM, RefinedGradCAM, find_feature_layer, gradcam
+from mrcnn.layers import AveragePool, Fold, MaxPool
 from mrcnn.recipe import ARCHITECTURES
 from mrcnn.selection import rank, select
 from mrcnn.shapes.parts import make_part
@@ -143,6 +143,29 @@ def test_selection_takes_the_top_share_of_each_shapes_own_boundary(parts, paper_
         chosen, boundary = refined_cells(resident, i), set(np.flatnonzero(voxels.boundary))
         assert len(set(chosen)) == -(-2 * len(boundary) // 5) and set(chosen) <= boundary
         assert saliency[i, chosen].min() >= saliency[i, list(boundary - set(chosen))].max()
+
+
+@pytest.mark.parametrize("name", ["model", "paper_model"])
+def test_the_refined_reading_ranks_by_the_map_of_the_grid_with_every_block_in_it(request, name, parts):
+    network = request.getfixturevalue(name).network
+    select(resident := Resident(parts, 0.4, CPU, narrow=True), RefinedGradCAM(network))
+    with torch.no_grad():
+        embedded = network.embed(mrcnn.collate(list(parts))[0])
+    saliency = gradcam(network.coarse, embedded, find_feature_layer(network.coarse, embedded), 8).flatten(1)
+    for i, (voxels, _) in enumerate(parts):
+        chosen, boundary = refined_cells(resident, i), set(np.flatnonzero(voxels.boundary))
+        assert saliency[i, chosen].min() >= saliency[i, list(boundary - set(chosen))].max() - 1e-5
+    select(by_stored_grid := Resident(parts, 0.4, CPU), GradCAM(network))
+    assert not torch.equal(resident.cells, by_stored_grid.cells)
+
+
+@pytest.mark.parametrize(("side", "window"), [(8, 2), (7, 2), (12, 3)])
+@pytest.mark.parametrize(("ours", "plain"), [(MaxPool, F.max_pool3d), (AveragePool, F.avg_pool3d)])
+def test_the_fast_poolings_equal_the_plain_ones(ours, plain, side, window):
+    x = torch.randn(2, 3, side, side, side, dtype=torch.float64, requires_grad=True)
+    found, expected = ours(window, ceil_mode=True)(x), plain(x, window, ceil_mode=True)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (found, expected)))
 
 
 def test_random_selection_follows_the_content_and_the_salt_and_is_even(parts):

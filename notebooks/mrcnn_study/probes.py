@@ -10,6 +10,7 @@ from mrcnn.device import mixed_precision
 from mrcnn.gradcam import GradCAM
 from mrcnn.inference import selected
 from mrcnn.networks import MRCNN
+from mrcnn.selection import GRAD_CAMS
 from mrcnn.training import Trainer
 from mrcnn_study.examples import example_indices
 from mrcnn_study.records import Embedding, Record
@@ -44,8 +45,9 @@ def deletion_test(trainer: Trainer, test: VoxelDataset, record: Record) -> None:
         field = torch.rand(len(grids), 1, 8, 8, 8, generator=generator).to(grids.device)
         return F.interpolate(field, grids.shape[2:], mode="trilinear")[:, 0]
 
+    gradcam = GRAD_CAMS.get(trainer.recipe.selection, GradCAM)(network)
     salient, zones, scattered = (
-        selected(test, trainer.recipe, score, trainer.device) for score in (GradCAM(network), random_field, None)
+        selected(test, trainer.recipe, score, trainer.device) for score in (gradcam, random_field, None)
     )
     record.predictions_without_salient = _predict_without(network, salient, salient)
     record.predictions_without_zones = _predict_without(network, salient, zones)
