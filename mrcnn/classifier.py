@@ -3,47 +3,38 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from mrcnn.batches import Batch, Resident, share_of
+from mrcnn.batches import share_of
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.dataset.layout import classes_of
 from mrcnn.dataset.store import Store
-from mrcnn.device import CPU, choose_device
 from mrcnn.errors import InputError, require_choice
 from mrcnn.evaluation import Evaluation
 from mrcnn.evidence import evidence
 from mrcnn.explanation import Explanation
 from mrcnn.exporting import inputs_of, to_onnx
 from mrcnn.gradcam import GradCAM
-from mrcnn.inference import respond, selected
-from mrcnn.memory import Memory, some_of_each_class
+from mrcnn.memory import CUES_IN_UNITS, Memory, some_of_each_class
 from mrcnn.revoxelize import Revoxelizer
-from mrcnn.selection import GRAD_CAMS, Score, make_score, rank, scores_of
+from mrcnn.selection import GRAD_CAMS, rank, scores_of
 from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.read import as_source, as_sources, describe, names_of
+from mrcnn.signature import LENGTH, signatures_of
 from mrcnn.storage import StrPath, reading, write_bytes
 from mrcnn.trained import Trained
 from mrcnn.training import Trainer
+from mrcnn.verdicts import BATCH, Judge, Part, Verdicts
 from mrcnn.voxels.build import report_bad, voxelize_many
 from mrcnn.voxels.grid import Voxels, describe_grid
 from mrcnn.voxels.settings import GridSettings
 
-BATCH = 8  # parts that are predicted together
 ZONE_SHARE = 0.1  # of the strongest evidence, that puts a cell in the salient zones
-
-
-class Verdicts(NamedTuple):
-    probabilities: np.ndarray  # (n, classes)
-    unfamiliar: np.ndarray  # (n,) bool
-    embeddings: np.ndarray  # (n, d)
 
 
 @dataclass(eq=False, repr=False)
@@ -60,7 +51,7 @@ class Classifier(Trained):
 
     @property
     def cue(self) -> str:
-        """What a prediction rests on: "shape", "proportions" as well, or also the real "size"."""
+        """What a prediction rests on: "shape", or also "proportions", the real "size" or its "dimensions"."""
         return self.memory.cue if self.memory else "shape"
 
     def predict(
@@ -71,25 +62,25 @@ class Classifier(Trained):
         `unfamiliar` marks a part that is like no training part of that class, so that its label is a guess.
         `up` is the files' up axis, by default that of the training files. No result depends on another file.
         """
-        return self._table(*self._judge_files(paths, up, skip_bad, progress))
+        return self._table(*self._judge_files(paths, self.memory, up, skip_bad, progress))
 
     def probabilities(
         self, paths: Any, *, up: str | None = None, skip_bad: bool = False, progress: bool = True
     ) -> pd.DataFrame:
         """A row for each file, indexed by its path, and a column for each class."""
-        names, verdicts = self._judge_files(paths, up, skip_bad, progress)
+        names, verdicts = self._judge_files(paths, self.memory, up, skip_bad, progress)
         return pd.DataFrame(verdicts.probabilities, pd.Index(names, name="path"), self.classes, dtype=float)
 
     def embed(self, paths: Any, *, up: str | None = None, progress: bool = True) -> np.ndarray:
         """(n, d): what the last layer reads of each file. Parts that look alike to the model lie close."""
-        return self._judge_files(paths, up, False, progress)[1].embeddings
+        return self._judge_files(paths, None, up, False, progress)[1].embeddings
 
     def evaluate(self, data: VoxelDataset | StrPath, *, skip_bad: bool = False, device: str = "auto") -> Evaluation:
         """How it does on every shape of a data set, or of a folder or zip of classes."""
         if isinstance(data, VoxelDataset):
             if data.up != self.up and {data.up, self.up} & {"x", "y"}:
                 warnings.warn(f"the data set has up={data.up!r}, and the training files had {self.up!r}", stacklevel=2)
-            table, truth = self._table(data.names, self._judge_all(data, device)), np.array(data.classes)[data.labels]
+            table, truth = self._table(data.names, self._judge_data(data, device)), np.array(data.classes)[data.labels]
         else:
             files = find_shapes(data)
             with reading(data, "folder of classes"):
@@ -110,9 +101,9 @@ class Classifier(Trained):
         by which a model of the `paper` recipe selects its cells.
         """
         require_choice("method", method, ("evidence", "gradcam"))
-        voxels = self._voxelize_one(source := as_source(path), up)
-        scores = self._judge([voxels]).probabilities[0]
-        resident = self._in_a_full_batch([voxels])
+        part, judge = self._read_one(source := as_source(path), up), self._judge(self.memory)
+        voxels, scores = part[0], judge.one_by_one([part]).probabilities[0]
+        resident = judge.in_a_full_batch([voxels])
         if label is not None:
             require_choice("label", label, self.classes)
         index = int(scores.argmax()) if label is None else self.classes.index(label)
@@ -155,9 +146,9 @@ class Classifier(Trained):
 
     def onnx_inputs(self, path: Any, *, up: str | None = None) -> dict[str, np.ndarray]:
         """What the exported model takes for one part, by name."""
-        voxels = self._voxelize_one(as_source(path), up)
-        batch = self._in_a_full_batch([voxels]).batch(torch.tensor([0]))
-        return inputs_of(self.network, batch, None if self.cue == "shape" else voxels.sides)
+        voxels, signature = self._read_one(as_source(path), up)
+        batch = self._judge(None).in_a_full_batch([voxels]).batch(torch.tensor([0]))
+        return inputs_of(self.network, batch) | (self.memory.measures_of(voxels, signature) if self.memory else {})
 
     def remember(self, data: VoxelDataset, device: str = "auto") -> Memory:
         """Keep the looks and sizes of the training parts, as `train` does."""
@@ -175,7 +166,9 @@ class Classifier(Trained):
         seen = replace(
             kept.subset(np.arange(len(views)) % len(kept)), **Store.stack(views, [""] * len(views)).as_dict()
         )
-        self.memory = Memory.of(kept, seen, torch.from_numpy(self._judge_all(seen, device).embeddings), may_use_size)
+        embeddings = torch.from_numpy(self._judge_data(seen, device).embeddings)
+        sources = map(kept.source_of, range(len(kept)))
+        self.memory = Memory.of(kept, seen, embeddings, may_use_size, lambda: _signatures(sources))
         return self.memory
 
     @classmethod
@@ -190,10 +183,6 @@ class Classifier(Trained):
             align=data.align,
             stretch=data.stretch,
         )
-
-    @cached_property
-    def _score(self) -> Score | None:
-        return make_score(self.recipe.selection, self.network)
 
     def _as_mask(self, cells: np.ndarray) -> np.ndarray:
         """Flat indices -> (c, c, c) bool, indexed [x, y, z]."""
@@ -210,11 +199,11 @@ class Classifier(Trained):
                 voxels = error
             yield voxels
 
-    def _voxelize_one(self, source: Any, up: str | None) -> Voxels:
+    def _read_one(self, source: Any, up: str | None) -> Part:
         (voxels,) = self.voxelize([source], up, progress=False)
         if isinstance(voxels, InputError):
             raise voxels
-        return voxels
+        return voxels, _checked(*_signatures_for(self.memory, [source]))
 
     def _check_grid(self, grids: Voxels | VoxelDataset, name: str) -> None:
         given, wanted = (describe_grid(each) for each in (grids, self))
@@ -227,60 +216,51 @@ class Classifier(Trained):
         unfamiliar = verdicts.unfamiliar if self.memory else None  # a model from an earlier release cannot tell
         return pd.DataFrame({"path": names, **columns, "unfamiliar": unfamiliar})
 
-    def _judge_files(self, paths: Any, up: str | None, skip_bad: bool, progress: bool) -> tuple[list[str], Verdicts]:
-        sources, names, errors = as_sources(paths), [], []
+    def _judge(self, memory: Memory | None) -> Judge:
+        return Judge(self.network, self.recipe, len(self.classes), memory)
 
-        def good_grids() -> Iterator[Voxels]:
-            for name, voxels in zip(names_of(sources), self.voxelize(sources, up, progress), strict=True):
+    def _judge_files(
+        self, paths: Any, memory: Memory | None, up: str | None, skip_bad: bool, progress: bool
+    ) -> tuple[list[str], Verdicts]:
+        sources, names, errors = as_sources(paths), [], []
+        signatures = _signatures_for(memory, sources, progress)
+
+        def good_parts() -> Iterator[Part]:
+            grids = self.voxelize(sources, up, progress)
+            for name, voxels, signature in zip(names_of(sources), grids, signatures, strict=True):
                 if isinstance(voxels, InputError):
                     errors.append(voxels)
                 else:
                     names.append(name)
-                    yield voxels
+                    yield voxels, _checked(signature)
 
-        verdicts = self._judge(good_grids())
+        verdicts = self._judge(memory).one_by_one(good_parts())
         report_bad(errors, skip_bad)
         return names, verdicts
 
-    def _judge(self, grids: Iterable[Voxels]) -> Verdicts:
-        """Batches are all of one size, and each part's blocks are read apart. So no sum is rounded by its company."""
-        results, grids = [], iter(grids)
-        while some := list(islice(grids, BATCH)):
-            resident = self._in_a_full_batch(some)
-            batch = resident.batch(torch.arange(BATCH))._replace(parts=tuple(resident.quota.tolist()))
-            results.append([each[: len(some)] for each in self._verdicts(batch, some)])
-        nothing = [np.empty((0, len(self.classes))), np.empty(0, bool), np.empty((0, 0))]
-        return Verdicts(*map(np.concatenate, zip(*results or [nothing], strict=True)))
-
-    def _in_a_full_batch(self, grids: list[Voxels]) -> Resident:
-        empty = np.zeros_like(grids[0].boundary_bits)
-        blank = replace(grids[0], occupied_bits=empty, boundary_bits=empty, fine_bits=grids[0].fine_bits[:0])
-        return selected(VoxelDataset.from_voxels(grids + [blank] * (BATCH - len(grids))), self.recipe, self._score, CPU)
-
-    def _judge_all(self, data: VoxelDataset, device: str) -> Verdicts:
+    def _judge_data(self, data: VoxelDataset, device: str) -> Verdicts:
         if not len(data):
             raise InputError("there are no shapes to score")
         self._check_grid(data, "the data set")
-        chosen, grids = choose_device(device), map(data.voxels, range(len(data)))
-        try:
-            self.network.to(chosen)
-            batches = selected(data, self.recipe, self._score, chosen).in_order()
-            results = [self._verdicts(batch, list(islice(grids, len(batch.grid)))) for batch in batches]
-        finally:
-            self.network.cpu()
-        return Verdicts(*map(np.concatenate, zip(*results, strict=True)))
-
-    def _verdicts(self, batch: Batch, grids: list[Voxels]) -> Verdicts:
-        scores, embeddings = respond(self.network, batch, self.recipe, self.recipe.views)
-        unfamiliar, sides = torch.zeros(len(scores), dtype=torch.bool), torch.ones(len(scores), 3)
-        if self.cue != "shape":
-            sides[: len(grids)] = torch.from_numpy(np.array([voxels.sides for voxels in grids]))
-        if self.memory:
-            scores, unfamiliar = self.memory(scores, embeddings, sides)
-            for i, voxels in enumerate(grids):
-                unfamiliar[i] |= self.memory.has_new_surfaces(voxels, int(scores[i].argmax()))
-        return Verdicts(scores.numpy(), unfamiliar.numpy(), embeddings.numpy())
+        signatures = _signatures_for(self.memory, map(data.source_of, range(len(data))))
+        return self._judge(self.memory).all_at_once(data, map(_checked, signatures), device)
 
     def __repr__(self) -> str:
-        by_size = ", by size too" if self.cue == "size" else ""
+        by_size = f", by {self.cue} too" if self.cue in CUES_IN_UNITS else ""
         return f"Classifier({describe_grid(self, ', ')}, {len(self.classes)} classes{by_size})"
+
+
+def _signatures(sources: Iterable[Any], progress: bool = False) -> np.ndarray:
+    """A row for each source, of NaN if it is only a grid or cannot be read."""
+    found = signatures_of(list(sources), with_thickness=True, progress=progress)
+    return np.array([np.full(LENGTH, np.nan) if isinstance(each, InputError) else each for each in found], np.float32)
+
+
+def _signatures_for(memory: Memory | None, sources: Iterable[Any], progress: bool = False) -> Iterable[Any]:
+    return _signatures(sources, progress) if memory and memory.dimensions else [None for _ in sources]
+
+
+def _checked(signature: np.ndarray | None) -> np.ndarray | None:
+    if signature is not None and np.isnan(signature).any():
+        warnings.warn("this model measures meshes; a part that is only a grid is named by its shape", stacklevel=1)
+    return signature

@@ -127,6 +127,7 @@ def train(
 ) -> None:
     """Train a model that names your own parts, or their faces."""
     from mrcnn.faces.labels import has_face_labels
+    from mrcnn.memory import CUES_IN_UNITS
     from mrcnn.outputs import write_dear_output
     from mrcnn.storage import require_writable
 
@@ -158,7 +159,7 @@ def train(
         print(f"Test accuracy: {share} {model.about['n_test']} shapes")
         if not faces:
             print(model.evaluate(data.split("test"), device=device).report)
-    if not faces and model.cue == "size":
+    if not faces and model.cue in CUES_IN_UNITS:
         print("Size tells these classes apart, so new files must be in the same units")
     print(f"Saved {saved}" + ("" if saved == output else f", since {output} was made in the meantime"))
 

@@ -18,15 +18,14 @@ from mrcnn.multiscale import levels_of
 from mrcnn.networks import MRCNN
 
 
-def inputs_of(network: MRCNN, batch: Batch, sides: np.ndarray | None) -> dict[str, np.ndarray]:
+def inputs_of(network: MRCNN, batch: Batch) -> dict[str, np.ndarray]:
     """Of the batch's first shape, which alone has cells. Only what the model reads is there."""
     inputs = {"grid": batch.grid[:1].float()}
     if network.fine is not None:
         inputs |= {"cells": batch.cells, "blocks": unpack_on_device(batch.blocks, network.block_side**3).float()}
     if network.is_multiscale:
         inputs["narrowness"] = levels_of(batch.narrowness).float()
-    arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
-    return arrays if sides is None else arrays | {"sides": sides[None].astype(np.float32)}
+    return {name: tensor.numpy() for name, tensor in inputs.items()}
 
 
 class _Whole(nn.Module):
@@ -45,7 +44,8 @@ class _Whole(nn.Module):
             probabilities = network.coarse(embedded).softmax(1)
         if self.memory is None or "sides" not in inputs:
             return probabilities
-        return self.memory(probabilities, (read or [probabilities])[0].flatten(1), inputs["sides"])[0]
+        embeddings = (read or [probabilities])[0].flatten(1)
+        return self.memory(probabilities, embeddings, inputs["sides"], inputs.get("signature"))[0]
 
 
 def to_onnx(network: MRCNN, memory: Memory | None, example: dict[str, np.ndarray], classes: list[str]) -> bytes:

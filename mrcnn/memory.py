@@ -4,12 +4,15 @@ The first tells a part that is like none of them. The second tells classes of on
 M4 and M10 washers, since a grid holds no size.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mrcnn.dataset.labelled import VoxelDataset
-from mrcnn.sizes import choose_cue, distances, least_of_each_class, log_density, place_by
+from mrcnn.dimensions import NETWORK_WEIGHT, Dimensions, dimensions_count
+from mrcnn.sizes import LEAST_ERRORS, choose_cue, distances, least_of_each_class, log_density, place_by
 from mrcnn.vocabulary import share_of_new_words, vocabularies
 from mrcnn.voxels.grid import Voxels
 
@@ -18,10 +21,11 @@ USUAL_SHARE, MARGIN = 0.97, 1.15  # of the training parts that lie within the li
 LEAST_LIMIT = 0.25  # of the spread of all embeddings, for classes whose parts are all but equal
 RIVAL_RATIO = 1.5  # a class that looks so much less alike than the likest is not chosen for its size
 FAR_SIZE = np.log(1.5)
+CUES_IN_UNITS = ("size", "dimensions")
 
 
 class Memory(nn.Module):
-    """Maps the network's (B, classes) probabilities, (B, d) embeddings and (B, 3) sides to a verdict."""
+    """Maps the network's (B, classes) probabilities, (B, d) embeddings and the parts' `measures_of` to a verdict."""
 
     embeddings: Tensor  # (m, d) float16
     sides: Tensor  # (m, 3), in the files' units
@@ -31,21 +35,34 @@ class Memory(nn.Module):
     vocabulary: Tensor  # this and the next are as in vocabulary.py
     new_word_limits: Tensor
 
-    def __init__(self, cue: str, classes: int, **buffers: Tensor) -> None:
+    def __init__(self, cue: str, classes: int, dimensions: Dimensions | None, **buffers: Tensor) -> None:
         super().__init__()
-        self.cue, self.classes = cue, classes
+        self.cue, self.classes, self.dimensions = cue, classes, dimensions
         for name, value in buffers.items():
             self.register_buffer(name, value)
 
     @classmethod
-    def of(cls, data: VoxelDataset, seen: VoxelDataset, embeddings: Tensor, may_use_size: bool) -> "Memory":
+    def of(
+        cls,
+        data: VoxelDataset,
+        seen: VoxelDataset,
+        embeddings: Tensor,
+        may_use_size: bool,
+        read_signatures: Callable[[], np.ndarray],
+    ) -> "Memory":
         """The embeddings are of `seen`: the parts of `data`, and then perhaps the same again in other poses."""
         sides = torch.tensor(np.array([data.voxels(i).sides for i in range(len(data))]), dtype=torch.float32)
-        cue, bandwidth = choose_cue(data, sides) if may_use_size else ("shape", 1.0)
+        cue, bandwidth, errors = choose_cue(data, sides) if may_use_size else ("shape", 1.0, 0)
+        labels, dimensions = torch.as_tensor(data.labels), None
+        if errors >= 2 * LEAST_ERRORS and data.kind != "points":  # or there is no need to read the meshes again
+            signatures = torch.from_numpy(read_signatures())
+            if not signatures.isnan().any() and dimensions_count(signatures, labels, errors):
+                cue, dimensions = "dimensions", Dimensions.of(signatures, labels, len(data.classes))
         vocabulary, new_word_limits = map(torch.from_numpy, vocabularies(seen))
         return cls(
             cue,
             len(data.classes),
+            dimensions,
             embeddings=embeddings.half(),
             sides=sides.repeat(len(seen) // len(data), 1),
             labels=torch.as_tensor(seen.labels),
@@ -55,24 +72,47 @@ class Memory(nn.Module):
             new_word_limits=new_word_limits,
         )
 
-    def forward(self, probabilities: Tensor, embeddings: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
+    @classmethod
+    def from_state(cls, cue: str, classes: int, state: dict[str, Tensor]) -> "Memory":
+        """From what `state_dict` gives."""
+        nested = {name.partition(".")[2]: state.pop(name) for name in list(state) if name.startswith("dimensions.")}
+        return cls(cue, classes, Dimensions(**nested) if nested else None, **state)
+
+    def measures_of(self, voxels: Voxels, signature: np.ndarray | None) -> dict[str, np.ndarray]:
+        """What `forward` takes of one part, by name, each as one row."""
+        measures = {} if self.cue == "shape" else {"sides": voxels.sides}
+        measures |= {} if signature is None else {"signature": signature}
+        return {name: values[None].astype(np.float32) for name, values in measures.items()}
+
+    def forward(
+        self, probabilities: Tensor, embeddings: Tensor, sides: Tensor | None = None, signature: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The final probabilities, and whether each part is unlike all training parts of its likeliest class."""
-        unlike = least_of_each_class(
-            distances(embeddings, self.embeddings.float()), self.labels, self.classes
-        )  # (B, classes)
+        unlike = self._nearest(embeddings, self.embeddings.float())  # (B, classes)
         is_strange = unlike > self.limit
-        if self.cue != "shape":
-            apart = distances(place_by(sides, self.cue), place_by(self.sides, self.cue))
+        if sides is not None:
+            scores = probabilities.clamp(min=1e-4).log()
+            if self.dimensions is None:
+                apart = distances(place_by(sides, self.cue), place_by(self.sides, self.cue))
+                scores = scores + log_density(apart, self.labels, self.classes, self.bandwidth)
+            else:
+                evidence, is_far = self.dimensions(signature)
+                scores, is_strange = NETWORK_WEIGHT * scores + evidence, is_strange | is_far
             is_rival = unlike <= torch.maximum(self.limit, RIVAL_RATIO * unlike.amin(1, keepdim=True))
-            scores = probabilities.clamp(min=1e-4).log() + log_density(apart, self.labels, self.classes, self.bandwidth)
             probabilities = scores.masked_fill(~is_rival, -1e4).softmax(1)
-        if self.cue == "size":
-            longest = distances(sides.amax(1, keepdim=True).log(), self.sides.amax(1, keepdim=True).log())
-            is_strange = is_strange | (least_of_each_class(longest, self.labels, self.classes) > FAR_SIZE)
+            if self.cue in CUES_IN_UNITS:
+                longest = (each.amax(1, keepdim=True).log() for each in (sides, self.sides))
+                is_strange = is_strange | (self._nearest(*longest) > FAR_SIZE)
         return probabilities, is_strange.gather(1, probabilities.argmax(1, keepdim=True))[:, 0]
 
     def has_new_surfaces(self, voxels: Voxels, label: int) -> bool:
+        """Not asked where dimensions count: a new series of a known family has as many as a stranger."""
+        if self.dimensions:
+            return False
         return share_of_new_words(voxels, self.vocabulary[label].numpy()) > float(self.new_word_limits[label])
+
+    def _nearest(self, found: Tensor, known: Tensor) -> Tensor:
+        return least_of_each_class(distances(found, known), self.labels, self.classes)
 
 
 def some_of_each_class(labels: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from mrcnn.faces.model import FaceModel
 from mrcnn.faces.network import FaceNetwork
 from mrcnn.faces.training import FACE_RECIPE, FaceTrainer
 from mrcnn.invariance import OFF
-from mrcnn.memory import Memory
+from mrcnn.memory import CUES_IN_UNITS, Memory
 from mrcnn.networks import MRCNN
 from mrcnn.recipe import RECIPES, Recipe
 from mrcnn.storage import StrPath, reading
@@ -65,7 +65,7 @@ def train(
         bar.set_postfix(loss=trainer.history[-1]["loss"], refresh=False)
     model: Any = model_type.from_trainer(trainer)
     if isinstance(model, Classifier):
-        _warn_of_shared_grids(trainer.data, model.remember(trainer.data, device).cue == "size")
+        _warn_of_shared_grids(trainer.data, model.remember(trainer.data, device).cue in CUES_IN_UNITS)
     if test := data.split("test"):
         model.about |= {"test_accuracy": model.score(test, device), "n_test": len(test)}
     return model
@@ -84,7 +84,7 @@ def load(path: StrPath, coarse_network: nn.Module | None = None) -> Any:
         if cue := header.get("memory"):
             kept = {name: tensors.pop(name) for name in list(tensors) if name.startswith(MEMORY_PREFIX)}
             buffers = {name.removeprefix(MEMORY_PREFIX): value for name, value in kept.items()}
-            header["memory"] = Memory(cue, len(header["classes"]), **buffers)
+            header["memory"] = Memory.from_state(cue, len(header["classes"]), buffers)
         try:
             network.load_state_dict(tensors)
         except RuntimeError as error:

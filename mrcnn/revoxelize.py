@@ -78,11 +78,8 @@ class Revoxelizer:
         """The mesh with its holes closed, unless it is too large, or its file is a grid, is gone or has changed."""
         data = self.data
         try:
-            file, stamp = data.files[data.names[shape]]
-            if file.stamp() != stamp:
-                return None
-            mesh, _ = posed(read_for(file, self.settings), data.align, data.stretch)
-        except (KeyError, InputError, OSError):
+            mesh, _ = posed(read_for(data.source_of(shape), self.settings), data.align, data.stretch)
+        except (InputError, OSError):
             return None
         placed = mended(place(mesh, data.coarse * data.fine), self.settings)  # once, and not for every view
         lid_points = placed.points[len(mesh.vertices) :] * placed.pitch / 2**placed.shift

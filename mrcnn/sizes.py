@@ -11,8 +11,8 @@ BANDWIDTHS = (0.02, 0.04, 0.08, 0.16, 0.32)  # of the logarithm of a side
 LEAST_ERRORS = 4  # that size must mend
 
 
-def choose_cue(data: VoxelDataset, sides: Tensor) -> tuple[str, float]:
-    """What predictions rest on, "shape", "proportions" too or "size" too; and the bandwidth for that.
+def choose_cue(data: VoxelDataset, sides: Tensor) -> tuple[str, float, int]:
+    """What predictions rest on, "shape", "proportions" too or "size" too; its bandwidth; and the errors left.
 
     Size ties a model to its files' units, so it must earn its place. Each part is classified by the others, from a
     rough grid. Size counts if it mends most errors, or all but ends those between two classes of one shape.
@@ -37,8 +37,8 @@ def choose_cue(data: VoxelDataset, sides: Tensor) -> tuple[str, float]:
     are_twins = (without >= 0.25 * (parts[:, None] + parts)) & (with_size <= 0.1 * without)
     mends_most = with_size.sum() <= 0.4 * without.sum() and (without - with_size).sum() >= 2 * LEAST_ERRORS
     if mends_most or (are_twins & (without - with_size >= LEAST_ERRORS)).any():
-        return "size", bandwidths["size"]
-    return "proportions" if data.stretch else "shape", bandwidths["proportions"]
+        return "size", bandwidths["size"], int(with_size.sum())
+    return "proportions" if data.stretch else "shape", bandwidths["proportions"], int(without.sum())
 
 
 def place_by(sides: Tensor, cue: str) -> Tensor:

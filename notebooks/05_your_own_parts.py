@@ -34,6 +34,7 @@ measure: bool = False  # make the table of awkward libraries again: about four m
 kicad: str = ""  # a folder that holds KiCad's *.3dshapes: make its table again, in about 25 minutes on one core
 
 # %%
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -216,6 +217,7 @@ def run_job(job, families, variants=False, **options):
 
 if measure:
     run_job("M4, M5 and M10 washers", library.WASHERS)
+    run_job("brackets of 2, 2.5 and 3 mm sheet", library.GAUGES)
     run_job("steel profiles, 3 m long", library.PROFILES)
     run_job("fasteners", library.FASTENERS, variants=True)
     run_job("fasteners with align", library.FASTENERS, variants=True, align=True)
@@ -229,12 +231,13 @@ ledger.table("jobs", None if measure else study.reference).filter(["job", "right
 # twins, so whole series are held out: a model that has seen upright pin headers is tested on angled ones. Eight
 # libraries, drawn at random, are left out altogether, and their parts should be flagged.
 #
-# - **Retrieval** is the share of a test part's five nearest training parts that are of its library. A
-#   network's nearness is that of its embeddings. `similar` adds a signature of the geometry, with its size.
+# - **Retrieval** is the share of a test part's five nearest training parts that are of its library. The
+#   default's nearness is that of `similar` with the model, and a network's that of its embeddings.
+# - **Its network alone** is the default without what it remembers of its parts' real dimensions.
 # - **The baseline** is nearest neighbours on the logarithms of a part's three sides and its volume. How many
 #   neighbours vote is chosen on validation series.
 # - **The former default** is the recipe and the grids of the first release, commit 528a00d.
-# - Neither has a flag. Each gets one, by distance and by probability, that flags as many known parts as ours.
+# - Those three have no flag. Each gets one, by distance or by probability, that flags as many known parts as ours.
 
 
 # %%
@@ -271,10 +274,8 @@ def measure_real_library(source):
     _, model = trained_on(known)
     table = model.predict(paths, progress=False)
     flagged = table.unfamiliar.to_numpy()
-    vectors, own = np.array(vectors_of(paths, model, False)), model.embed(paths[:1]).shape[1]
-    keep_method("the default", parts, table.label.to_numpy(), vectors[:, -own:], flagged)
-    keep_method("`similar` with that model", parts, None, vectors, None)
-    keep_method("`similar` with no model", parts, None, vectors[:, :-own], None)
+    keep_method("the default", parts, table.label.to_numpy(), np.array(vectors_of(paths, model, False)), flagged)
+    keep_method("`similar` with no model", parts, None, np.array(vectors_of(paths, None, False)), None)
 
     def as_often(doubt):
         return doubt > np.quantile(doubt[is_test], 1 - flagged[is_test].mean())
@@ -296,9 +297,10 @@ def measure_real_library(source):
         known, fill="sealed", stretch=False, cache=study.cache / "voxels", progress=False
     )
     former = mrcnn.train(grids, recipe=mrcnn.Recipe(), device=device, progress=False)
-    table, hidden = former.predict(paths, progress=False), former.embed(paths, progress=False)
-    hidden /= np.linalg.norm(hidden, axis=1, keepdims=True)
-    keep_method("the former default", parts, table.label.to_numpy(), hidden, as_often(-table.probability.to_numpy()))
+    for method, each in {"its network alone": replace(model, memory=None), "the former default": former}.items():
+        table, hidden = each.predict(paths, progress=False), each.embed(paths, progress=False)
+        hidden /= np.linalg.norm(hidden, axis=1, keepdims=True)
+        keep_method(method, parts, table.label.to_numpy(), hidden, as_often(-table.probability.to_numpy()))
 
 
 if kicad:

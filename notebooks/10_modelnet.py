@@ -22,8 +22,8 @@
 # them again, a row at a time, in `results/cheap_grids/`.
 
 # %% tags=["parameters"]
-profile: str = "quick"  # "paper" also runs the tasks below: about an hour on one core
-tasks: str = "modelnet40,search"
+profile: str = "quick"  # "paper" also runs the tasks below: about three hours on one core
+tasks: str = "modelnet40,search,finalist"
 modelnet40: str = ""  # a folder or zip of ModelNet40 as point clouds, <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # a folder or zip of meshes; empty downloads it
 output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
@@ -36,21 +36,22 @@ import pandas as pd
 
 import mrcnn
 from mrcnn.device import choose_device
-from mrcnn.errors import require_choice
-from mrcnn.inference import accuracy, probabilities, selected
+from mrcnn.errors import InputError, require_choice
+from mrcnn.inference import accuracy, probabilities
 from mrcnn.recipe import RECIPES, Architecture
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.training import Trainer
 from mrcnn.voxels.grid import representation
 from mrcnn_study.ledger import Ledger
 from mrcnn_study.parameters import check_parameters, resolve
+from mrcnn_study.probes import prepared
 from mrcnn_study.study import Study, split
 from mrcnn_study.validation import FOLDS, fold, mean_class_accuracy, mean_class_loss
 
 pd.set_option("display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 for task in split(tasks):
-    require_choice("a task", task, ("modelnet40", "search"))
+    require_choice("a task", task, ("modelnet40", "search", "finalist"))
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
 ledger = Ledger(study, "cheap_grids", processor, resume, digits=3)
 chosen = () if study.is_quick else split(tasks)
@@ -69,8 +70,7 @@ def trained(data, recipe, seed):
 
 
 def scores_of(trainer, data, views=1):
-    resident = selected(data, trainer.recipe, trainer.rule(trainer.network), processor)
-    return probabilities(trainer.network, resident, trainer.recipe, views)
+    return probabilities(trainer.network, prepared(trainer, data), trainer.recipe, views)
 
 
 def about(trainer, data):
@@ -105,7 +105,9 @@ ledger.shown("modelnet40", "recipe", "grid", "accuracy", "class_mean", "n_train"
 # The validation split of notebook 02 has 588 shapes, too few to tell candidates apart. Here each candidate
 # trains three times, and each time another third of the training split is held out. So all 3,928 shapes score it.
 #
-# The candidates start from the default recipe, at 16×4 and for 18 epochs. None sees the test split.
+# The candidates start from the default recipe, at 16×4 and for 18 epochs. None sees the test split. The last is
+# another question: whether the `paper` recipe lacks only a better family of coarse networks. Notebook 09 has
+# `shallow-max` on the same folds.
 
 # %%
 DEFAULT = RECIPES["default"].with_settings(epochs=18)
@@ -131,6 +133,10 @@ CANDIDATES = {
     "surface, 8×4": on_surfaces(grid=(8, 4)),
     "surface, wider": on_surfaces(architecture=Architecture((64, 128, 192), "max", 2, 128, 128, 16, "multiscale")),
     "surface, 45 epochs": on_surfaces(epochs=45),
+    "surface, 32×4": on_surfaces(grid=(32, 4)),
+    "surface, stretched by 15 %": on_surfaces(scale=0.15),
+    "surface, half the learning rate": on_surfaces(learning_rate=0.006),
+    "paper, VoxNet's layers": candidate(RECIPES["paper"], (32, 4), architecture="voxnet", selection="gradcam-refined"),
 }
 
 
@@ -174,9 +180,42 @@ for title, each in CANDIDATES.items() if "search" in chosen else ():
 
 ranking = None
 if len(searched := ledger.shown("search")):
-    ranking = searched.groupby("candidate", sort=False)[["accuracy", "voted", "log_loss"]].mean().round(2)
+    ranking = searched.groupby("candidate", sort=False)[["accuracy", "voted", "log_loss"]].mean().round(3)
 ranking
 
 # %% [markdown]
-# **What it shows.** From one view the three lie within half a point of each other, which is less than the folds
-# differ. Surface voxels lead when the views vote. None has yet been scored on the test split.
+# **What it shows.** RANKING
+#
+# ## The finalist
+#
+# The candidate with the lowest log loss is trained on the whole training split with three seeds, and scored on the
+# test split. So is its dense baseline, with the same recipe.
+
+
+# %%
+def score_finalist(data, recipe, seeds=3):
+    test, singles, votes = data.split("test"), [], []
+    for seed in range(seeds):
+        trainer = trained(data.split("train"), recipe, seed)
+        singles.append(scores_of(trainer, test))
+        votes.append(voted(trainer, test))
+    values = {}
+    for name, scores in {"accuracy": singles, "voted": votes, "ensemble": [np.mean(votes, axis=0)]}.items():
+        each = pd.Series([accuracy(rows.argmax(1), test.labels) for rows in scores])
+        values |= {name: each.mean()} | ({f"{name}_std": each.std()} if len(each) > 1 else {})
+    return values | {"seeds": " ".join(map(str, range(seeds))), "n_test": len(test), **about(trainer, data)}
+
+
+if "finalist" in chosen:
+    if ranking is None:
+        raise InputError("the finalist is the winner of the search, which has not run: set tasks to search,finalist")
+    winner = ranking.log_loss.idxmin()
+    coarse, fine, solid = CANDIDATES[winner]["grid"]
+    for each in (fine, 1):
+        if ledger.is_wanted("finalist", **(key := {"candidate": winner, "grid": representation(coarse, each)})):
+            data = voxelized(Study("paper", modelnet10).source, coarse, each, solid)
+            ledger.keep("finalist", key, **score_finalist(data, CANDIDATES[winner]["recipe"]))
+ledger.shown("finalist", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test")
+
+# %% [markdown]
+# **What it shows.** FINALIST

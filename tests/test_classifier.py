@@ -150,13 +150,20 @@ def test_a_model_of_format_version_2_keeps_its_predictions():
     assert found.probability.tolist() == pytest.approx(expected["probabilities"], abs=1e-3)
 
 
-def test_files_of_the_latest_formats_open_with_their_sizes_and_stretch():
+def test_files_of_format_version_3_open_with_their_sizes_and_stretch():
     folder = Path(__file__).parent / "format_3"
     data, model = mrcnn.VoxelDataset.load(folder / "data.npz"), mrcnn.load(folder / "model.safetensors")
     expected = json.loads((folder / "expected.json").read_text())
     assert mrcnn.Voxels.load(folder / "grid.npz").sides.tolist() == expected["sides"] and model.cue == "size"
     found = model.probabilities([voxels for voxels, _ in data])
     assert found.to_numpy() == pytest.approx(np.array(expected["probabilities"]), abs=1e-3)
+
+
+def test_a_model_of_format_version_4_opens_with_its_dimensions():
+    folder = Path(__file__).parent / "format_4"
+    model, expected = mrcnn.load(folder / "model.safetensors"), json.loads((folder / "expected.json").read_text())
+    assert model.cue == "dimensions"
+    assert model.probabilities(folder / "part.off").iloc[0].tolist() == pytest.approx(expected, abs=1e-3)
 
 
 def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,19 @@ import onnxruntime
 import pytest
 import torch
 import trimesh
+from manifold3d import Manifold
 from scipy.spatial.transform import Rotation
 from test_outputs import run
 from torch import nn
 
 import mrcnn
 from mrcnn import cli
+from mrcnn.dimensions import Dimensions
 from mrcnn.shapes.read import Shape, read_shape
+from mrcnn.signature import signature
+from mrcnn.thickness import BINS, STEP
 from mrcnn.voxels.pose import posed
-from mrcnn_study.library import FASTENERS, PROFILES, STRANGERS, WASHERS, as_mesh, write_families
+from mrcnn_study.library import FASTENERS, GAUGES, PROFILES, STRANGERS, WASHERS, as_mesh, write_families
 
 
 def some(family, count=10):
@@ -42,6 +47,47 @@ def test_size_tells_one_shape_apart_and_a_strange_size_is_flagged(washers, tmp_p
     small = some(WASHERS["M4"], 1)[0]
     table = mrcnn.load(tmp_path / "m.safetensors").predict([small, small.copy().apply_scale(25.4)])
     assert table.label[0] == "M4" and table.unfamiliar.tolist() == [False, True]
+
+
+@pytest.fixture(scope="module")
+def gauges(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("gauges"), GAUGES, 16, 6)
+
+
+def test_dimensions_tell_sheets_apart_that_no_grid_can(gauges, tmp_path):
+    assert gauges.cue == "dimensions" and gauges.about["test_accuracy"] == 100
+    gauges.save(tmp_path / "m.safetensors")
+    known, other = some(GAUGES["2.5 mm"]), some(partial(FASTENERS["bracket"], gauge=4)) + some(STRANGERS["rivet"])
+    table = mrcnn.load(tmp_path / "m.safetensors").predict(known + other)
+    assert (table.label[:10] == "2.5 mm").all() and table.unfamiliar[:10].sum() <= 1 and table.unfamiliar[10:].all()
+    assert gauges.predict(known[3]).iloc[0, 1:].tolist() == table.iloc[3, 1:].tolist()
+    with pytest.warns(UserWarning, match="only a grid"):
+        assert gauges.probabilities(mrcnn.voxelize(known[0], 8)).sum(axis=1).item() == pytest.approx(1)
+
+
+def test_with_such_a_model_similar_parts_are_of_the_same_sheet(gauges, tmp_path):
+    found = mrcnn.similar(some(GAUGES["3.0 mm"])[9], write_families(tmp_path, GAUGES, 12, 0), 5, model=gauges)
+    assert all("3.0 mm" in path for path in found.path)
+
+
+def test_the_walls_and_gaps_of_a_channel_are_measured_however_it_lies():
+    channel = as_mesh(Manifold.cube((90, 20, 30)) - Manifold.cube((99, 14, 30)).translate((-1, 3, 3)))
+    turned = channel.copy().apply_transform(trimesh.transformations.euler_matrix(1, 2, 3))
+    turned.invert()
+    for mesh in (channel, turned):
+        gaps, walls = signature(read_shape(mesh), with_thickness=True)[-2 * BINS :].reshape(2, BINS)
+        for found, lengths in ((gaps, [14]), (walls, [3, 20, 30, 90])):
+            bins = (np.log(lengths) / STEP).astype(int)
+            assert set(np.flatnonzero(found)) == set(np.append(bins, bins + 1) % BINS)
+
+
+def test_classes_that_signatures_confuse_are_left_to_the_network():
+    """Two classes of 2 mm sheet, and one of 3 mm."""
+    meshes = some(GAUGES["2.0 mm"], 24) + some(GAUGES["3.0 mm"], 12)
+    signatures = torch.tensor(np.array([signature(read_shape(mesh), with_thickness=True) for mesh in meshes]))
+    labels = torch.arange(3).repeat_interleave(12)
+    evidence, _ = Dimensions.of(signatures, labels, 3)(signatures[:24])
+    assert torch.equal(evidence[:, 0], evidence[:, 1]) and (evidence[:, 0] > evidence[:, 2] + 3).all()
 
 
 def test_where_size_says_nothing_units_do_not_matter(model, parts_folder):
@@ -148,7 +194,7 @@ def test_an_evaluation_finds_a_mislabelled_file(model, parts_folder, tmp_path, c
     assert "stray.off" in capsys.readouterr().out and (tmp_path / "confusion.png").exists()
 
 
-@pytest.mark.parametrize("name", ["model", "paper_model", "washers"])
+@pytest.mark.parametrize("name", ["model", "paper_model", "washers", "gauges"])
 def test_an_exported_model_matches_predict_on_any_part(request, name, tmp_path):
     model = request.getfixturevalue(name)
     model.export(tmp_path / "m.onnx")

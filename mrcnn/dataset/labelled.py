@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -125,6 +126,14 @@ class VoxelDataset(Store):
 
     def __getitem__(self, index: int) -> tuple[Voxels, int]:
         return self.voxels(index), int(self.labels[index])
+
+    def source_of(self, index: int) -> ShapeFile | Voxels:
+        """A shape's file or, if that is unknown, has gone or has changed, its grid."""
+        with suppress(KeyError, OSError):
+            file, stamp = self.files[self.names[index]]
+            if file.stamp() == stamp:
+                return file
+        return self.voxels(index)
 
     def split(self, name: str) -> "VoxelDataset":
         """One of train, test, or the two parts of train: validation (a val/ folder, or a fixed 15 %) and fit."""

@@ -14,8 +14,8 @@ import numpy as np
 from mrcnn.compiled import helper, kernel
 from mrcnn.faces.mesh import Mesh, dot, length
 from mrcnn.faces.patches import SMOOTH_ANGLE
-from mrcnn.search.signature import moments
 from mrcnn.shapes.read import Shape
+from mrcnn.signature import moments
 from mrcnn.voxels.lattice import place
 from mrcnn.voxels.pose import own_axes
 

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +10,28 @@ import numpy as np
 
 from mrcnn.dataset.cache import CACHE_WAY_OUT, VOXELIZER_VERSION, cache_folder
 from mrcnn.errors import InputError
-from mrcnn.search.signature import signature
 from mrcnn.shapes.files import ShapeFile, find_shapes
-from mrcnn.shapes.read import read_shape
+from mrcnn.signature import signatures_of
 from mrcnn.storage import StrPath, atomic, load_arrays, reading, write_arrays, writing
-from mrcnn.voxels.build import each_or_its_error, on_all_cores, report_bad
-from mrcnn.voxels.settings import GridSettings
+from mrcnn.voxels.build import report_bad
 
 CONTENT = "search index"
 GRIDS_AT_ONCE = 2000
+BESIDE_DIMENSIONS = 0.3  # the length of an embedding, which is otherwise 1
 
 
 def vectors_of(sources: Sequence[Any], model: Any, progress: bool) -> list[np.ndarray | InputError]:
-    """Each part's signature, and after it the model's embedding at unit length, if there is a model."""
-    vectors: list[Any] = list(on_all_cores(partial(each_or_its_error, _signature_of), sources, progress))
+    """Each part's signature, and after it the model's embedding, if there is a model."""
+    dimensions = model and model.memory and model.memory.dimensions  # unless they recur, they are only noise
+    vectors: list[Any] = signatures_of(sources, bool(dimensions), progress)
     good = [i for i, vector in enumerate(vectors) if not isinstance(vector, InputError)]
     for some in np.array_split(good, len(good) // GRIDS_AT_ONCE + 1) if model is not None else ():
         grids = dict(zip(some, model.voxelize([sources[i] for i in some], None, progress), strict=True))
-        embeddings = iter(model.embed([grid for grid in grids.values() if not isinstance(grid, InputError)]))
+        embeddings = iter(
+            model.embed([grid for grid in grids.values() if not isinstance(grid, InputError)], progress=False)
+        )
         for i, grid in grids.items():
-            vectors[i] = grid if isinstance(grid, InputError) else np.append(vectors[i], _unit(next(embeddings)))
+            vectors[i] = grid if isinstance(grid, InputError) else _joined(vectors[i], next(embeddings), dimensions)
     return vectors
 
 
@@ -41,9 +42,7 @@ def index_of(
     root = Path(library).expanduser()
     files = find_shapes(root)
     key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve())).encode())
-    if model is not None:
-        key.update(ascii((GridSettings.of(model), model.recipe)).encode())
-        key.update(b"".join(weights.numpy().tobytes() for weights in model.network.state_dict().values()))
+    key.update(b"" if model is None else model.encode())
     path = cache_folder(cache) / f"index-{key.hexdigest()[:16]}.npz"
     stamps = {name: f"{name} {_stamp(file)}" for name, file in files.items()}
     kept = {}
@@ -64,12 +63,11 @@ def index_of(
     return [files[name] for name in names], vectors
 
 
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / np.linalg.norm(vector).clip(1e-9)
-
-
-def _signature_of(source: Any) -> np.ndarray:
-    return signature(read_shape(source))
+def _joined(signature: np.ndarray, embedding: np.ndarray, dimensions: Any) -> np.ndarray:
+    unit = embedding / np.linalg.norm(embedding).clip(1e-9)
+    if dimensions:
+        return np.append(signature @ dimensions.metric.numpy(), BESIDE_DIMENSIONS * unit)
+    return np.append(signature, unit)
 
 
 def _stamp(file: ShapeFile) -> list[int] | None:

@@ -10,9 +10,9 @@ import pandas as pd
 
 from mrcnn.errors import InputError, require_integer
 from mrcnn.search.index import index_of, vectors_of
-from mrcnn.search.signature import SIZE_WEIGHT, SIZES
 from mrcnn.shapes.files import ShapeFile
 from mrcnn.shapes.read import as_source, describe, read_shape
+from mrcnn.signature import SIZE_WEIGHT, SIZES
 from mrcnn.storage import StrPath
 from mrcnn.tables import DrawnTable
 

@@ -38,8 +38,8 @@ def socket_screw(uniform: Uniform) -> Manifold:
     return _rod(d, d * uniform(2, 7)) + _rod(d * uniform(1.5, 1.7), d, -d) - _rod(0.9 * d, d, -1.4 * d, sides=6)
 
 
-def bracket(uniform: Uniform) -> Manifold:
-    length, width, height, wall = uniform(30, 80), uniform(20, 50), uniform(25, 70), uniform(2, 5)
+def bracket(uniform: Uniform, gauge: float | None = None) -> Manifold:
+    length, width, height, wall = uniform(30, 80), uniform(20, 50), uniform(25, 70), gauge or uniform(2, 5)
     angle = Manifold.cube((length, width, wall)) + Manifold.cube((wall, width, height))
     return angle - _rod(uniform(4, 9), 99, -1).translate((0.7 * length, width / 2, 0))
 
@@ -72,6 +72,7 @@ def profile(uniform: Uniform, section: str) -> Manifold:
 FASTENERS = {family.__name__: family for family in (washer, nut, hex_bolt, socket_screw, bracket)}
 STRANGERS = {family.__name__: family for family in (rivet, countersunk_screw, bush)}
 WASHERS = {f"M{thread}": partial(washer, thread=thread) for thread in (4, 5, 10)}
+GAUGES = {f"{gauge} mm": partial(bracket, gauge=gauge) for gauge in (2.0, 2.5, 3.0)}
 PROFILES = {section: partial(profile, section=section) for section in ("I", "U", "L", "T", "box")}
 
 

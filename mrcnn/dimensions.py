@@ -1,0 +1,84 @@
+"""Naming catalogue parts by their real dimensions, which a grid is too coarse to hold, and has no unit for.
+
+Each part has a signature (signature.py), and a class scores by the distance to its nearest training part.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mrcnn.signature import without_units
+from mrcnn.sizes import LEAST_ERRORS, distances, least_of_each_class
+
+STEEPNESS, NETWORK_WEIGHT = 50, 1 / 3  # of the distance, and of the network's log probability
+SHRINKAGE = 4  # towards a metric that weighs all directions alike
+MOST_ERRORS, MOST_LEFT = 0.12, 2 / 3  # shares: of the parts, and of the errors that are made without units
+CONFUSED = 0.2  # of two classes' parts
+USUAL_SHARE = 0.95  # of the training parts, that lie within the limit
+FOLDS = 5
+
+
+def dimensions_count(signatures: Tensor, labels: Tensor, errors_by_shape: int) -> bool:
+    """They tie a model to its files' units, so they must name the training parts well, and better than without."""
+    errors, unit_free = (
+        int((labels[_judged_as_new(each, labels).argmin(1)] != labels).sum())
+        for each in (signatures, torch.from_numpy(without_units(signatures.numpy())))
+    )
+    without = min(unit_free, errors_by_shape)
+    return errors <= min(MOST_ERRORS * len(labels), MOST_LEFT * without, without - 2 * LEAST_ERRORS)
+
+
+class Dimensions(nn.Module):
+    """Maps (B, d) signatures to each class's log evidence, and whether they are far from it. NaN gives neither."""
+
+    signatures: Tensor  # (m, d) float16, of the training parts
+    labels: Tensor  # (m,)
+    metric: Tensor  # (d, d) float16
+    are_alike: Tensor  # (classes, classes) bool
+    limit: Tensor  # the distance beyond which a part is far
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__()
+        for name, value in buffers.items():
+            self.register_buffer(name, value)
+
+    @classmethod
+    def of(cls, signatures: Tensor, labels: Tensor, classes: int) -> "Dimensions":
+        apart, members = _judged_as_new(signatures, labels), F.one_hot(labels, classes).float()
+        confusion = members.T @ members[apart.argmin(1)]
+        are_alike = confusion + confusion.T >= CONFUSED * (members.sum(0)[:, None] + members.sum(0))
+        to_own_class = apart.masked_fill(labels[:, None] != labels, torch.inf).amin(1)
+        return cls(
+            signatures=signatures.half(),
+            labels=labels,
+            metric=_metric(signatures, labels).half(),
+            are_alike=are_alike.fill_diagonal_(True),
+            limit=to_own_class[to_own_class.isfinite()].quantile(USUAL_SHARE),
+        )
+
+    def forward(self, signatures: Tensor) -> tuple[Tensor, Tensor]:
+        metric = self.metric.float()
+        apart = distances(signatures @ metric, self.signatures.float() @ metric).nan_to_num()
+        nearest = least_of_each_class(apart, self.labels, self.are_alike.shape[0])
+        # Classes that signatures confuse, as two that differ by a small hole, share a score. The network decides there.
+        shared = torch.where(self.are_alike, nearest[:, None], 1e9).amin(2)
+        return -STEEPNESS * shared, shared > self.limit
+
+
+def _metric(signatures: Tensor, labels: Tensor) -> Tensor:
+    """It shrinks the directions that vary within a class, as a bracket's outline does, and so keeps its gauge."""
+    members = F.one_hot(labels).float()
+    centres = members.T @ signatures / members.sum(0).clamp(min=1)[:, None]
+    within = (signatures - members @ centres).double().T.cov()
+    within += (SHRINKAGE * within.diagonal().mean() + 1e-12) * torch.eye(len(within))
+    metric = torch.linalg.cholesky(within).inverse().T.float()
+    return metric * (signatures.var(0).sum() / (signatures @ metric).var(0).sum()).sqrt()
+
+
+def _judged_as_new(signatures: Tensor, labels: Tensor) -> Tensor:
+    """(m, m): how far each part is from the others, by a metric that it had no share in. Its copies do not count."""
+    apart, folds = torch.empty(len(labels), len(labels)), torch.arange(len(labels)) % FOLDS
+    for fold in range(FOLDS):
+        placed = signatures @ _metric(signatures[folds != fold], labels[folds != fold])
+        apart[folds == fold] = distances(placed[folds == fold], placed)
+    return apart.masked_fill(distances(signatures, signatures) < 1e-3, torch.inf)
