@@ -9,7 +9,7 @@ from test_outputs import run
 from test_reading import CASES
 
 import mrcnn
-from mrcnn.search import index
+from mrcnn import signature
 from mrcnn.shapes.read import read_shape
 from mrcnn_study.library import FASTENERS, as_mesh, write_families
 
@@ -100,7 +100,7 @@ def test_only_changed_files_are_read_again_and_bad_ones_are_named(library, tmp_p
     mrcnn.similar(query, copy)
     query.export(copy / "nut/train/0.off")
     (copy / "nut/train/1.off").write_text("OFF")
-    monkeypatch.setattr(index, "read_shape", lambda source: read.append(source) or read_shape(source))
+    monkeypatch.setattr(signature, "read_shape", lambda source: read.append(source) or read_shape(source))
     with pytest.raises(mrcnn.InputError, match="1.off"):
         mrcnn.similar(query, copy)
     assert len(read) == 3
