@@ -10,7 +10,7 @@ from numpy.linalg import norm
 from mrcnn.errors import InputError
 from mrcnn.shapes.read import Shape, read_shape
 from mrcnn.thickness import BINS, STEP, spectra
-from mrcnn.voxels.build import each_or_its_error, on_all_cores
+from mrcnn.voxels.build import each_or_its_error, on_all_cores, read_geometry
 from mrcnn.voxels.pose import sides_of, surface_samples
 
 SAMPLES, RAYS = 2048, 512
@@ -27,7 +27,8 @@ def signatures_of(sources: Sequence[Any], with_thickness: bool, progress: bool) 
 
 
 def _of_source(source: Any, with_thickness: bool) -> np.ndarray:
-    return signature(read_shape(source), with_thickness)
+    read = read_shape if with_thickness else read_geometry  # a grid is too coarse to be measured
+    return signature(read(source), with_thickness)
 
 
 def signature(shape: Shape, with_thickness: bool) -> np.ndarray:

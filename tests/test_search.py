@@ -100,7 +100,7 @@ def test_only_changed_files_are_read_again_and_bad_ones_are_named(library, tmp_p
     mrcnn.similar(query, copy)
     query.export(copy / "nut/train/0.off")
     (copy / "nut/train/1.off").write_text("OFF")
-    monkeypatch.setattr(signature, "read_shape", lambda source: read.append(source) or read_shape(source))
+    monkeypatch.setattr(signature, "read_geometry", lambda source: read.append(source) or read_shape(source))
     with pytest.raises(mrcnn.InputError, match="1.off"):
         mrcnn.similar(query, copy)
     assert len(read) == 3
@@ -119,3 +119,14 @@ def test_the_command_draws_a_contact_sheet(library, tmp_path, capsys):
     run("similar", library / "nut/train/0.off", library, "--count", 3, "-o", tmp_path / "sheet.png")
     assert capsys.readouterr().out.count("/nut/") == 3 and (tmp_path / "sheet.png").exists()
     assert repr(mrcnn.similar(library / "nut/train/0.off", library, 3).plot()) == "<Figure: 4 × (images: 1)>"
+
+
+def test_a_saved_grid_stands_for_its_part(library, tmp_path):
+    for name, source in {"a": "nut/train/3.off", "b": "nut/train/3.off", "c": "washer/train/3.off"}.items():
+        mrcnn.voxelize(library / source).save(tmp_path / f"{name}.npz")
+    found = mrcnn.similar(tmp_path / "c.npz", library, 4)
+    assert found.path.str.contains("/washer/").all() and "5 × " in repr(found.plot())
+    assert mrcnn.similar(library / "washer/train/0.off", tmp_path, 1).path[0].endswith("c.npz")
+    assert mrcnn.duplicates(tmp_path).to_numpy().tolist() == [[str(tmp_path / "b.npz"), str(tmp_path / "a.npz")]]
+    with pytest.raises(mrcnn.InputError, match="a.npz: a grid has no exact faces"):
+        mrcnn.pretrained("features").features(tmp_path / "a.npz")

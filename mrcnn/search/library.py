@@ -11,10 +11,11 @@ import pandas as pd
 from mrcnn.errors import InputError, require_integer
 from mrcnn.search.index import index_of, vectors_of
 from mrcnn.shapes.files import ShapeFile
-from mrcnn.shapes.read import as_source, describe, read_shape
+from mrcnn.shapes.read import as_source, describe
 from mrcnn.signature import SIZE_WEIGHT, SIZES
 from mrcnn.storage import StrPath
 from mrcnn.tables import DrawnTable
+from mrcnn.voxels.build import as_grid, read_geometry, voxelize
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,10 +30,11 @@ class Neighbours(DrawnTable):
     def plot(self) -> "Figure":
         """A contact sheet, with the query first."""
         from mrcnn.plots.sheet import plot_sheet
-        from mrcnn.voxels.build import voxelize
 
         titles = [f"{Path(describe(source)).name}\n{note}" for source, note in self._drawing]
-        return plot_sheet([voxelize(source, solid=False, up="auto") for source, _ in self._drawing], titles)
+        return plot_sheet(
+            [as_grid(source) or voxelize(source, solid=False, up="auto") for source, _ in self._drawing], titles
+        )
 
 
 def similar(
@@ -75,7 +77,7 @@ def duplicates(
 
     files, vectors = index_of(library, None, skip_bad, cache, progress)
     sizes = vectors[:, :SIZES] / SIZE_WEIGHT
-    surface = lru_cache(128)(lambda i: Surface.of(read_shape(files[i])))
+    surface = lru_cache(128)(lambda i: Surface.of(read_geometry(files[i])))
     tree, original_of = KDTree(sizes), dict[int, int]()
     for i in np.argsort(sizes[:, SIZES - 1], kind="stable"):  # by area, so that what is compared stays in the cache
         original_of[i] = i

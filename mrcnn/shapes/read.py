@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mrcnn.errors import InputError
-from mrcnn.shapes.files import FORMATS, ShapeFile, find_shapes, is_collection
+from mrcnn.shapes.files import FORMATS, GRID_FORMAT, ShapeFile, find_shapes, is_collection
 from mrcnn.shapes.limits import MAX_TRIANGLES as MAX_TRIANGLES
 from mrcnn.shapes.limits import check_triangles
 from mrcnn.shapes.polygons import Arrays, check_indices
 from mrcnn.shapes.scenes import flatten
 
 DEFAULT_RESOLUTION = 256
+ONLY_A_GRID = "a grid has no exact faces or dimensions; give the mesh that it was made from"
 UP_AXES = ("auto", "x", "y", "z")
 # Right-handed turns that bring the named axis to +z, as (source axis of each column, signs).
 _TURNS = {"x": ([2, 1, 0], [-1, 1, 1]), "y": ([0, 2, 1], [1, -1, 1])}
@@ -104,6 +105,8 @@ def _read_file(file: ShapeFile, resolution: int) -> tuple[Any, ...]:
     """Vertices, faces, and whatever else the format's reader gives."""
     if not file.member and file.path.is_dir():
         raise InputError("is a folder, not a shape file")
+    if file.format == GRID_FORMAT:
+        raise InputError(ONLY_A_GRID)
     if file.format not in FORMATS:
         raise InputError(f"unknown format; save it as one of {', '.join(FORMATS)}")
     module, function = FORMATS[file.format]
@@ -123,6 +126,8 @@ def _read_file(file: ShapeFile, resolution: int) -> tuple[Any, ...]:
 
 
 def _arrays(source: Any) -> Arrays:
+    if hasattr(source, "fine_bits"):
+        raise InputError(ONLY_A_GRID)
     if hasattr(source, "graph"):
         return flatten(source)
     try:

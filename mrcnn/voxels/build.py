@@ -167,13 +167,22 @@ def _voxelize_batch(
     return [_finish(source, result, settings, frame) for source, result in zip(sources, results, strict=True)]
 
 
+def read_geometry(source: Any) -> Shape:
+    """As `read_shape`, but a grid is taken too."""
+    grid = as_grid(source)
+    return grid.to_shape() if grid else read_shape(source)
+
+
+def as_grid(source: Any) -> Voxels | None:
+    if isinstance(source, ShapeFile) and source.format == GRID_FORMAT:
+        return Voxels.decode(io.BytesIO(source.read()))
+    return source if isinstance(source, Voxels) else None
+
+
 def _read(source: Any, settings: GridSettings, frame: Frame | None) -> Shape | Voxels:
-    is_saved = isinstance(source, ShapeFile) and source.format == GRID_FORMAT
-    if not is_saved and not isinstance(source, Voxels):
-        return read_for(source, settings, frame)
-    grid = Voxels.decode(io.BytesIO(source.read())) if is_saved else source
-    settings.check(grid, frame)
-    return grid
+    if grid := as_grid(source):
+        settings.check(grid, frame)
+    return grid or read_for(source, settings, frame)
 
 
 def _finish(

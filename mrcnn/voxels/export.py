@@ -9,6 +9,7 @@ import numpy as np
 
 MESH_ENDINGS = (".stl", ".ply", ".obj", ".off", ".glb")
 LONGEST_RUN = 255
+SMOOTHING_STEPS = 4
 STEPS_A_CELL = 64  # a mesh's vertices are whole steps, and an edge that four faces share bends by one
 
 
@@ -73,6 +74,14 @@ def to_mesh(cells: np.ndarray, origin: np.ndarray, pitch: float) -> tuple[np.nda
     ]
     corners, faces, _ = numbered(np.concatenate([each.reshape(-1, 3) for each in triangles]))
     return origin + np.column_stack(np.unravel_index(corners, lattice)) * (pitch / STEPS_A_CELL), faces.reshape(-1, 3)
+
+
+def smoothed(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """The vertices of `to_mesh`, each moved towards its neighbours, so that a staircase faces as its slope did."""
+    own, neighbours = faces.ravel(), np.roll(faces, 1, axis=1).ravel()
+    for _ in range(SMOOTHING_STEPS):
+        vertices = np.column_stack([np.bincount(own, along[neighbours]) / np.bincount(own) for along in vertices.T])
+    return vertices
 
 
 def _outer_sides(cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mrcnn.bits import WORD, count_bits, unpack, words_for
 from mrcnn.errors import InputError, require_choice, require_integer
+from mrcnn.shapes.read import Shape
 from mrcnn.storage import StrPath, load_arrays, reading, write_arrays, write_bytes
 from mrcnn.voxels import export
 from mrcnn.voxels.blocks import block_words
@@ -149,6 +150,14 @@ class Voxels:
         first_centre = self._corner(crop) + self.pitch / 2
         transform = trimesh.transformations.scale_and_translate(self.pitch, first_centre)
         return trimesh.voxel.VoxelGrid(np.ascontiguousarray(self.to_dense(crop)), transform)
+
+    def to_shape(self) -> Shape:
+        """A stand-in for the source: a mesh around the cells with its steps smoothed, or a cloud of their centres."""
+        cells, corner, stretch = self.to_dense(crop=True), self._corner(crop=True), np.array(self.stretch or 1)
+        if self.kind == "points":
+            return Shape((corner + (np.argwhere(cells) + 0.5) * self.pitch) / stretch, np.empty((0, 3), np.int32))
+        vertices, faces = export.to_mesh(cells, corner, self.pitch)
+        return Shape(export.smoothed(vertices, faces) / stretch, faces.astype(np.int32))
 
     def save(self, path: StrPath, crop: bool = False) -> None:
         """The ending chooses: .npz (this structure), .npy, .vti, .binvox, or a closed mesh as .stl and the like.
