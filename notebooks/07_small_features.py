@@ -47,7 +47,6 @@ from scipy import ndimage
 import mrcnn
 from mrcnn.bits import pack
 from mrcnn.device import choose_device
-from mrcnn.errors import require_choice
 from mrcnn.plots.render import fine_layer, render, show
 from mrcnn.plots.style import BLUE, GREY, ORANGE, SKY, VERMILION, Picture, styled
 from mrcnn.recipe import RECIPES
@@ -59,16 +58,14 @@ from mrcnn_study.library import as_mesh, write_families
 from mrcnn_study.measuring import spread, training_peak
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.results import Results
-from mrcnn_study.study import Study, split
+from mrcnn_study.study import Study
 from mrcnn_study.validation import drawn_from_each_class
 
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
 check_parameters(globals())
-for task in split(tasks):
-    require_choice("a task", task, ("sizes", "families", "featurenet", "furniture", "speed"))
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
 ledger = Ledger(study, "small_features", processor, resume)
-chosen = () if study.is_quick else split(tasks)
+chosen = study.tasks_to_run(tasks, ("sizes", "families", "featurenet", "furniture", "speed"))
 
 # %% [markdown]
 # ## The parts

@@ -45,7 +45,6 @@ from manifold3d import Manifold
 
 import mrcnn
 from mrcnn.device import choose_device
-from mrcnn.errors import require_choice
 from mrcnn.faces import network
 from mrcnn.faces.dataset import FaceStore
 from mrcnn.faces.features import group
@@ -63,15 +62,13 @@ from mrcnn_study.measuring import sample_files, seconds
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.provenance import current_commit
 from mrcnn_study.results import Results
-from mrcnn_study.study import Study, split
+from mrcnn_study.study import Study
 
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
 check_parameters(globals())
-for task in split(tasks):
-    require_choice("a task", task, ("mfcad", "mixed", "shipped", "speed"))
 study = Study(profile, output_dir=output_dir)
 ledger = Ledger(study, "faces", choose_device(device), resume, digits=3)
-chosen = () if study.is_quick else split(tasks)
+chosen = study.tasks_to_run(tasks, ("mfcad", "mixed", "shipped", "speed"))
 
 # %% [markdown]
 # ## Parts that know their faces

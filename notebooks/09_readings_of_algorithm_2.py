@@ -43,7 +43,6 @@ from torch.nn import functional as F
 
 from mrcnn.batches import Resident
 from mrcnn.device import choose_device, mixed_precision, seeded
-from mrcnn.errors import require_choice
 from mrcnn.gradcam import find_feature_layer, gradcam
 from mrcnn.inference import accuracy, probabilities, selected
 from mrcnn.networks import coarse_cnn
@@ -53,16 +52,14 @@ from mrcnn.training import Trainer
 from mrcnn_study.ledger import Ledger
 from mrcnn_study.parameters import check_parameters
 from mrcnn_study.runs import MRCNN_8, MRCNN_32
-from mrcnn_study.study import Study, split
+from mrcnn_study.study import Study
 from mrcnn_study.validation import drawn_from_each_class, fold, mean_class_accuracy
 
 pd.set_option("display.max_columns", None, "display.width", 250)
 check_parameters(globals())
-for task in split(tasks):
-    require_choice("a task", task, ("featurenet", "modelnet10"))
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
 ledger = Ledger(study, "readings", processor, resume)
-chosen = () if study.is_quick else split(tasks)
+chosen = study.tasks_to_run(tasks, ("featurenet", "modelnet10"))
 
 # %% [markdown]
 # ## What the paper leaves open

@@ -36,7 +36,7 @@ import pandas as pd
 
 import mrcnn
 from mrcnn.device import choose_device
-from mrcnn.errors import InputError, require_choice
+from mrcnn.errors import InputError
 from mrcnn.inference import accuracy, probabilities
 from mrcnn.recipe import RECIPES, Architecture
 from mrcnn.revoxelize import Revoxelizer
@@ -45,16 +45,14 @@ from mrcnn.voxels.grid import representation
 from mrcnn_study.ledger import Ledger
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.probes import prepared
-from mrcnn_study.study import Study, split
+from mrcnn_study.study import Study
 from mrcnn_study.validation import FOLDS, fold, mean_class_accuracy, mean_class_loss
 
 pd.set_option("display.max_columns", None, "display.width", 250)
 check_parameters(globals())
-for task in split(tasks):
-    require_choice("a task", task, ("modelnet40", "search", "finalist"))
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
 ledger = Ledger(study, "cheap_grids", processor, resume, digits=3)
-chosen = () if study.is_quick else split(tasks)
+chosen = study.tasks_to_run(tasks, ("modelnet40", "search", "finalist"))
 
 
 # %%

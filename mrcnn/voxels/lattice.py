@@ -87,7 +87,7 @@ def shift_for(size: int) -> int:
 def snap(shape: Measured, centre: np.ndarray, side: float, size: int) -> Placed:
     """The shape on the lattice of a cube with `size` cells a side."""
     vertices, used, shift = shape.vertices, shape.used, shift_for(size)
-    points, keys = np.zeros(vertices.shape, np.int32), np.zeros(len(vertices), np.int64)
+    points, keys = np.empty(vertices.shape, np.int32), np.empty(len(vertices), np.int64)
     in_parts(
         lambda part: _snap(vertices[part], used[part], centre, side, size, shift, points[part], keys[part]), len(used)
     )
@@ -152,8 +152,9 @@ def _snap(
     keys: np.ndarray,
 ) -> None:
     for i in range(len(vertices)):
+        x = y = z = 0
         if used[i]:
             x = nearest_step(vertices[i, 0] - centre[0], side, size, shift)
             y = nearest_step(vertices[i, 1] - centre[1], side, size, shift)
             z = nearest_step(vertices[i, 2] - centre[2], side, size, shift)
-            points[i, 0], points[i, 1], points[i, 2], keys[i] = x, y, z, point_key(x, y, z)
+        points[i, 0], points[i, 1], points[i, 2], keys[i] = x, y, z, point_key(x, y, z)

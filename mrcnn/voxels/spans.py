@@ -69,7 +69,8 @@ def _distinct_faces(shape: Placed) -> np.ndarray:
         kept = np.empty_like(faces)
         return kept[: _drop_repeats(shape.keys, faces, shape.shift, recent, kept)]
 
-    return np.concatenate(in_parts(of_part, len(shape.faces)))
+    parts = in_parts(of_part, len(shape.faces))
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 @kernel

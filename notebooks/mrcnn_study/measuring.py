@@ -2,9 +2,9 @@
 
 import gc
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import torch
@@ -32,11 +32,11 @@ def spread(total: int, count: int) -> np.ndarray:
 
 def seconds(work: Callable[[], object]) -> float:
     """One call, or the mean of several if it is too quick to time alone."""
-    started, calls = time.perf_counter(), 0
-    while not calls or time.perf_counter() - started < LEAST_SECONDS:
-        work()
+    total, calls = 0.0, 0
+    while total < LEAST_SECONDS:
+        total += timeit(work, number=1)  # which keeps the garbage collector from charging one tool for all
         calls += 1
-    return (time.perf_counter() - started) / calls
+    return total / calls
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:

@@ -130,6 +130,12 @@ class Study:
         usual = ("sweep", "ablation") if self.is_quick else ("sweep", "ablation", "controls", "finals", "best")
         return split(self.experiments) or usual
 
+    def tasks_to_run(self, tasks: str, known: tuple[str, ...]) -> tuple[str, ...]:
+        """Of a notebook whose quick profile only shows the committed results."""
+        for task in split(tasks):
+            require_choice("a task", task, known)
+        return () if self.is_quick else split(tasks)
+
     @property
     def chosen_architectures(self) -> tuple[str, ...]:
         return split(self.architectures) or (FAMILY[:1] if self.is_quick else FAMILY)
