@@ -14,6 +14,7 @@ from mrcnn.batches import share_of
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.dataset.layout import classes_of
 from mrcnn.dataset.store import Store
+from mrcnn.dimensions import Dimensions
 from mrcnn.errors import InputError, require_choice
 from mrcnn.evaluation import Evaluation
 from mrcnn.evidence import evidence
@@ -53,6 +54,10 @@ class Classifier(Trained):
     def cue(self) -> str:
         """What a prediction rests on: "shape", or also "proportions", the real "size" or its "dimensions"."""
         return self.memory.cue if self.memory else "shape"
+
+    @property
+    def dimensions(self) -> Dimensions | None:
+        return self.memory.dimensions if self.memory else None
 
     def predict(
         self, paths: Any, *, up: str | None = None, skip_bad: bool = False, progress: bool = True
@@ -203,7 +208,9 @@ class Classifier(Trained):
         (voxels,) = self.voxelize([source], up, progress=False)
         if isinstance(voxels, InputError):
             raise voxels
-        return voxels, _checked(*_signatures_for(self.memory, [source]))
+        (signature,) = _signatures([source]) if self.dimensions else [None]
+        _warn_of_unmeasured([(describe(source), signature)])
+        return voxels, signature
 
     def _check_grid(self, grids: Voxels | VoxelDataset, name: str) -> None:
         given, wanted = (describe_grid(each) for each in (grids, self))
@@ -222,8 +229,8 @@ class Classifier(Trained):
     def _judge_files(
         self, paths: Any, memory: Memory | None, up: str | None, skip_bad: bool, progress: bool
     ) -> tuple[list[str], Verdicts]:
-        sources, names, errors = as_sources(paths), [], []
-        signatures = _signatures_for(memory, sources, progress)
+        sources, kept, errors = as_sources(paths), [], []
+        signatures = _signatures(sources, progress) if memory and memory.dimensions else [None] * len(sources)
 
         def good_parts() -> Iterator[Part]:
             grids = self.voxelize(sources, up, progress)
@@ -231,19 +238,21 @@ class Classifier(Trained):
                 if isinstance(voxels, InputError):
                     errors.append(voxels)
                 else:
-                    names.append(name)
-                    yield voxels, _checked(signature)
+                    kept.append((name, signature))
+                    yield voxels, signature
 
         verdicts = self._judge(memory).one_by_one(good_parts())
         report_bad(errors, skip_bad)
-        return names, verdicts
+        _warn_of_unmeasured(kept)
+        return [name for name, _ in kept], verdicts
 
     def _judge_data(self, data: VoxelDataset, device: str) -> Verdicts:
         if not len(data):
             raise InputError("there are no shapes to score")
         self._check_grid(data, "the data set")
-        signatures = _signatures_for(self.memory, map(data.source_of, range(len(data))))
-        return self._judge(self.memory).all_at_once(data, map(_checked, signatures), device)
+        signatures = _signatures(map(data.source_of, range(len(data)))) if self.dimensions else [None] * len(data)
+        _warn_of_unmeasured(zip(data.names, signatures, strict=True))
+        return self._judge(self.memory).all_at_once(data, signatures, device)
 
     def __repr__(self) -> str:
         by_size = f", by {self.cue} too" if self.cue in CUES_IN_UNITS else ""
@@ -251,16 +260,14 @@ class Classifier(Trained):
 
 
 def _signatures(sources: Iterable[Any], progress: bool = False) -> np.ndarray:
-    """A row for each source, of NaN if it is only a grid or cannot be read."""
+    """A row for each source, of NaN if it cannot be measured."""
     found = signatures_of(list(sources), with_thickness=True, progress=progress)
-    return np.array([np.full(LENGTH, np.nan) if isinstance(each, InputError) else each for each in found], np.float32)
+    rows = [np.full(LENGTH, np.nan) if isinstance(each, InputError) else each for each in found]
+    return np.array(rows, np.float32)
 
 
-def _signatures_for(memory: Memory | None, sources: Iterable[Any], progress: bool = False) -> Iterable[Any]:
-    return _signatures(sources, progress) if memory and memory.dimensions else [None for _ in sources]
-
-
-def _checked(signature: np.ndarray | None) -> np.ndarray | None:
-    if signature is not None and np.isnan(signature).any():
-        warnings.warn("this model measures meshes; a part that is only a grid is named by its shape", stacklevel=1)
-    return signature
+def _warn_of_unmeasured(signatures: Iterable[tuple[str, Any]]) -> None:
+    if names := [name for name, each in signatures if each is not None and np.isnan(each[0])]:
+        cause = "this model measures meshes, and a grid, a point cloud or a changed file gives none"
+        outcome = f"{len(names)} part(s), such as {names[0]}, are named by their shape alone and flagged"
+        warnings.warn(f"{cause}: {outcome}", stacklevel=2)

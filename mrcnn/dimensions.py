@@ -3,6 +3,7 @@
 Each part has a signature (signature.py), and a class scores by the distance to its nearest training part.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,18 +19,26 @@ USUAL_SHARE = 0.95  # of the training parts, that lie within the limit
 FOLDS = 5
 
 
-def dimensions_count(signatures: Tensor, labels: Tensor, errors_by_shape: int) -> bool:
-    """They tie a model to its files' units, so they must name the training parts well, and better than without."""
+def dimensions_of(signatures: Tensor, labels: np.ndarray, classes: int, errors_by_shape: int) -> "Dimensions | None":
+    """They tie a model to its files' units, so they must name the training parts well, and better than without.
+
+    A part that could not be measured has a row of NaN, and is left out unless its whole class is such.
+    """
+    is_measured = ~signatures[:, 0].isnan()
+    signatures, own = signatures[is_measured], torch.as_tensor(labels)[is_measured]
+    if len(own) < 2 * LEAST_ERRORS or set(own.tolist()) != set(labels.tolist()):
+        return None
     errors, unit_free = (
-        int((labels[_judged_as_new(each, labels).argmin(1)] != labels).sum())
+        int((own[_judged_as_new(each, own).argmin(1)] != own).sum())
         for each in (signatures, torch.from_numpy(without_units(signatures.numpy())))
     )
-    without = min(unit_free, errors_by_shape)
-    return errors <= min(MOST_ERRORS * len(labels), MOST_LEFT * without, without - 2 * LEAST_ERRORS)
+    without = min(unit_free, errors_by_shape * len(own) / len(labels))
+    do_count = errors <= min(MOST_ERRORS * len(own), MOST_LEFT * without, without - 2 * LEAST_ERRORS)
+    return Dimensions.of(signatures, own, classes) if do_count else None
 
 
 class Dimensions(nn.Module):
-    """Maps (B, d) signatures to each class's log evidence, and whether they are far from it. NaN gives neither."""
+    """Weighs (B, d) signatures into the network's (B, classes) log probabilities, and says which classes are far."""
 
     signatures: Tensor  # (m, d) float16, of the training parts
     labels: Tensor  # (m,)
@@ -56,13 +65,16 @@ class Dimensions(nn.Module):
             limit=to_own_class[to_own_class.isfinite()].quantile(USUAL_SHARE),
         )
 
-    def forward(self, signatures: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, scores: Tensor, signatures: Tensor) -> tuple[Tensor, Tensor]:
+        """A part that could not be measured keeps its scores, and is far from all."""
         metric = self.metric.float()
         apart = distances(signatures @ metric, self.signatures.float() @ metric).nan_to_num()
         nearest = least_of_each_class(apart, self.labels, self.are_alike.shape[0])
         # Classes that signatures confuse, as two that differ by a small hole, share a score. The network decides there.
         shared = torch.where(self.are_alike, nearest[:, None], 1e9).amin(2)
-        return -STEEPNESS * shared, shared > self.limit
+        is_unmeasured = signatures[:, :1].isnan()
+        weighed = NETWORK_WEIGHT * scores - STEEPNESS * shared
+        return torch.where(is_unmeasured, scores, weighed), is_unmeasured | (shared > self.limit)
 
 
 def _metric(signatures: Tensor, labels: Tensor) -> Tensor:

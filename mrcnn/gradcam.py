@@ -38,7 +38,7 @@ class RefinedGradCAM(GradCAM):
     def __call__(self, whole: Batch) -> Tensor:  # type: ignore[override]
         with mixed_precision(whole.grid.device):
             with torch.no_grad():
-                embedded = self.network.embed(whole)
+                embedded = self.network.eval().embed(whole)
             return self._map_of(embedded, whole.grid.shape[-1])
 
 

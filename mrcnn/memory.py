@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mrcnn.dataset.labelled import VoxelDataset
-from mrcnn.dimensions import NETWORK_WEIGHT, Dimensions, dimensions_count
+from mrcnn.dimensions import Dimensions, dimensions_of
 from mrcnn.sizes import LEAST_ERRORS, choose_cue, distances, least_of_each_class, log_density, place_by
 from mrcnn.vocabulary import share_of_new_words, vocabularies
 from mrcnn.voxels.grid import Voxels
@@ -53,14 +53,12 @@ class Memory(nn.Module):
         """The embeddings are of `seen`: the parts of `data`, and then perhaps the same again in other poses."""
         sides = torch.tensor(np.array([data.voxels(i).sides for i in range(len(data))]), dtype=torch.float32)
         cue, bandwidth, errors = choose_cue(data, sides) if may_use_size else ("shape", 1.0, 0)
-        labels, dimensions = torch.as_tensor(data.labels), None
+        dimensions = None
         if errors >= 2 * LEAST_ERRORS and data.kind != "points":  # or there is no need to read the meshes again
-            signatures = torch.from_numpy(read_signatures())
-            if not signatures.isnan().any() and dimensions_count(signatures, labels, errors):
-                cue, dimensions = "dimensions", Dimensions.of(signatures, labels, len(data.classes))
+            dimensions = dimensions_of(torch.from_numpy(read_signatures()), data.labels, len(data.classes), errors)
         vocabulary, new_word_limits = map(torch.from_numpy, vocabularies(seen))
         return cls(
-            cue,
+            "dimensions" if dimensions else cue,
             len(data.classes),
             dimensions,
             embeddings=embeddings.half(),
@@ -96,8 +94,8 @@ class Memory(nn.Module):
                 apart = distances(place_by(sides, self.cue), place_by(self.sides, self.cue))
                 scores = scores + log_density(apart, self.labels, self.classes, self.bandwidth)
             else:
-                evidence, is_far = self.dimensions(signature)
-                scores, is_strange = NETWORK_WEIGHT * scores + evidence, is_strange | is_far
+                scores, is_far = self.dimensions(scores, signature)
+                is_strange = is_strange | is_far
             is_rival = unlike <= torch.maximum(self.limit, RIVAL_RATIO * unlike.amin(1, keepdim=True))
             probabilities = scores.masked_fill(~is_rival, -1e4).softmax(1)
             if self.cue in CUES_IN_UNITS:

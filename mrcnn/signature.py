@@ -23,12 +23,14 @@ _PAIRS = np.random.default_rng(0).integers(SAMPLES, size=(2, 4 * SAMPLES))
 
 def signatures_of(sources: Sequence[Any], with_thickness: bool, progress: bool) -> list[np.ndarray | InputError]:
     read = partial(_of_source, with_thickness=with_thickness)
-    return list(on_all_cores(partial(each_or_its_error, read), sources, progress))
+    return list(on_all_cores(partial(each_or_its_error, read), sources, progress, title="measuring"))
 
 
 def _of_source(source: Any, with_thickness: bool) -> np.ndarray:
-    read = read_shape if with_thickness else read_geometry  # a grid is too coarse to be measured
-    return signature(read(source), with_thickness)
+    shape = read_shape(source) if with_thickness else read_geometry(source)  # a grid is too coarse to be measured
+    if with_thickness and not len(shape.faces):
+        raise InputError("a point cloud has no walls to measure")
+    return signature(shape, with_thickness)
 
 
 def signature(shape: Shape, with_thickness: bool) -> np.ndarray:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -61,13 +62,26 @@ def test_dimensions_tell_sheets_apart_that_no_grid_can(gauges, tmp_path):
     table = mrcnn.load(tmp_path / "m.safetensors").predict(known + other)
     assert (table.label[:10] == "2.5 mm").all() and table.unfamiliar[:10].sum() <= 1 and table.unfamiliar[10:].all()
     assert gauges.predict(known[3]).iloc[0, 1:].tolist() == table.iloc[3, 1:].tolist()
-    with pytest.warns(UserWarning, match="only a grid"):
-        assert gauges.probabilities(mrcnn.voxelize(known[0], 8)).sum(axis=1).item() == pytest.approx(1)
+    with pytest.warns(UserWarning, match="1 part.*<Voxels> 1, are named by their shape alone"):
+        assert gauges.predict([known[3], mrcnn.voxelize(known[3], 8)]).unfamiliar.tolist() == [False, True]
+
+
+def test_dimensions_outlast_a_changed_file_and_scoring_outlasts_a_damaged_zip(gauges, tmp_path):
+    data = mrcnn.VoxelDataset.from_folder(write_families(tmp_path / "in", GAUGES, 16, 1), 8)
+    zipped = mrcnn.VoxelDataset.from_folder(shutil.make_archive(tmp_path / "in", "zip", tmp_path / "in"), 8)
+    (tmp_path / "in/2.0 mm/train/0.off").unlink()
+    (tmp_path / "in.zip").write_text("cut short")
+    assert replace(gauges).remember(data.split("train")).cue == "dimensions"
+    with pytest.warns(UserWarning, match="3 part"):
+        assert gauges.evaluate(zipped.split("test")).parts.unfamiliar.all()
 
 
 def test_with_such_a_model_similar_parts_are_of_the_same_sheet(gauges, tmp_path):
-    found = mrcnn.similar(some(GAUGES["3.0 mm"])[9], write_families(tmp_path, GAUGES, 12, 0), 5, model=gauges)
-    assert all("3.0 mm" in path for path in found.path)
+    library = write_families(tmp_path / "library", GAUGES, 12, 0)
+    for query in some(GAUGES["3.0 mm"])[5:]:
+        found = mrcnn.similar(query, library, 3, model=gauges, cache=tmp_path / "cache")
+        assert found.path.str.contains("3.0 mm").all()
+    assert len(list(tmp_path.glob("cache/*"))) == 1
 
 
 def test_the_walls_and_gaps_of_a_channel_are_measured_however_it_lies():
@@ -86,7 +100,7 @@ def test_classes_that_signatures_confuse_are_left_to_the_network():
     meshes = some(GAUGES["2.0 mm"], 24) + some(GAUGES["3.0 mm"], 12)
     signatures = torch.tensor(np.array([signature(read_shape(mesh), with_thickness=True) for mesh in meshes]))
     labels = torch.arange(3).repeat_interleave(12)
-    evidence, _ = Dimensions.of(signatures, labels, 3)(signatures[:24])
+    evidence, _ = Dimensions.of(signatures, labels, 3)(torch.zeros(24, 3), signatures[:24])
     assert torch.equal(evidence[:, 0], evidence[:, 1]) and (evidence[:, 0] > evidence[:, 2] + 3).all()
 
 

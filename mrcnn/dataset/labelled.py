@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -129,7 +130,7 @@ class VoxelDataset(Store):
 
     def source_of(self, index: int) -> ShapeFile | Voxels:
         """A shape's file or, if that is unknown, has gone or has changed, its grid."""
-        with suppress(KeyError, OSError):
+        with suppress(KeyError, OSError, BadZipFile):
             file, stamp = self.files[self.names[index]]
             if file.stamp() == stamp:
                 return file

@@ -14,6 +14,7 @@ from mrcnn.shapes.files import ShapeFile, find_shapes
 from mrcnn.signature import signatures_of
 from mrcnn.storage import StrPath, atomic, load_arrays, reading, write_arrays, writing
 from mrcnn.voxels.build import report_bad
+from mrcnn.voxels.settings import GridSettings
 
 CONTENT = "search index"
 GRIDS_AT_ONCE = 2000
@@ -22,7 +23,7 @@ BESIDE_DIMENSIONS = 0.3  # the length of an embedding, which is otherwise 1
 
 def vectors_of(sources: Sequence[Any], model: Any, progress: bool) -> list[np.ndarray | InputError]:
     """Each part's signature, and after it the model's embedding, if there is a model."""
-    dimensions = model and model.memory and model.memory.dimensions  # unless they recur, they are only noise
+    dimensions = model and model.dimensions  # unless they recur, they are only noise
     vectors: list[Any] = signatures_of(sources, bool(dimensions), progress)
     good = [i for i, vector in enumerate(vectors) if not isinstance(vector, InputError)]
     for some in np.array_split(good, len(good) // GRIDS_AT_ONCE + 1) if model is not None else ():
@@ -42,7 +43,10 @@ def index_of(
     root = Path(library).expanduser()
     files = find_shapes(root)
     key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve())).encode())
-    key.update(b"" if model is None else model.encode())
+    if model is not None:
+        key.update(ascii((GridSettings.of(model), model.recipe)).encode())
+        for module in filter(None, (model.network, model.dimensions)):
+            key.update(b"".join(weights.numpy().tobytes() for weights in module.state_dict().values()))
     path = cache_folder(cache) / f"index-{key.hexdigest()[:16]}.npz"
     stamps = {name: f"{name} {_stamp(file)}" for name, file in files.items()}
     kept = {}

@@ -72,7 +72,11 @@ def voxelize_many(
 
 
 def on_all_cores(
-    work: Callable[[Sequence[Any]], list[T]], sources: Sequence[Any], progress: bool, gpu_batch: int = 0
+    work: Callable[[Sequence[Any]], list[T]],
+    sources: Sequence[Any],
+    progress: bool,
+    gpu_batch: int = 0,
+    title: str = "voxelizing",
 ) -> Iterator[T]:
     """Yield in order what `work` makes of each source. It is given a few at a time."""
     from joblib import Parallel, cpu_count, delayed
@@ -87,9 +91,7 @@ def on_all_cores(
         prefer="processes" if heavy and not gpu_batch else "threads",
         return_as="generator",
     )
-    with tqdm(
-        total=len(sources), desc="voxelizing", unit="shape", disable=not progress or len(sources) < 2, delay=1
-    ) as bar:
+    with tqdm(total=len(sources), desc=title, unit="shape", disable=not progress or len(sources) < 2, delay=1) as bar:
         for results in pool(delayed(work)(sources[i : i + batch]) for i in range(0, len(sources), batch)):
             bar.update(len(results))
             yield from results
