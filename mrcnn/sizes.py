@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from mrcnn.batches import unpack_on_device
 from mrcnn.dataset.labelled import VoxelDataset
 
-BANDWIDTHS = (0.02, 0.04, 0.08, 0.16, 0.32)  # of the logarithm of a side
+BANDWIDTHS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28)  # of the logarithm of a side
 LEAST_ERRORS = 4  # that size must mend
 
 
@@ -29,7 +29,8 @@ def choose_cue(data: VoxelDataset, sides: Tensor) -> tuple[str, float, int]:
     for cue in ("proportions", "size"):
         apart = distances(place_by(sides, cue), place_by(sides, cue)).masked_fill(is_copy, 99)
         fits = {width: log_density(apart, labels, classes, width) for width in BANDWIDTHS}
-        bandwidths[cue] = max(fits, key=lambda width: float(fits[width].gather(1, labels[:, None]).mean()))
+        # The one that best tells the classes apart. Where sides cannot, a narrow one would only add noise.
+        bandwidths[cue] = min(fits, key=lambda width: float(F.cross_entropy(fits[width], labels)))
         predicted = (fits[bandwidths[cue]] - 6 * (unlike + 0.1).log()).argmax(1)
         counts = torch.bincount(labels * classes + predicted, minlength=classes**2).view(classes, classes)
         errors[cue] = (counts + counts.T).triu(1)  # between each two classes

@@ -216,6 +216,7 @@ def run_job(job, families, variants=False, **options):
 
 
 if measure:
+    run_job("M4 and M10 washers", {name: library.WASHERS[name] for name in ("M4", "M10")})
     run_job("M4, M5 and M10 washers", library.WASHERS)
     run_job("brackets of 2, 2.5 and 3 mm sheet", library.GAUGES)
     run_job("steel profiles, 3 m long", library.PROFILES)

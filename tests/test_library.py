@@ -114,6 +114,7 @@ def test_where_size_says_nothing_units_do_not_matter(model, parts_folder):
 def test_slender_parts_are_stretched_to_fill_the_grid(tmp_path):
     model = trained(tmp_path, {name: PROFILES[name] for name in ("I", "L", "box")}, 10, 40)
     assert model.stretch and model.about["test_accuracy"] == 100
+    assert model.memory.bandwidth > 0.3  # all three have the same proportions, which must not sway the network
     data = mrcnn.VoxelDataset.from_folder(tmp_path, 8)
     data.save(tmp_path / "set.npz")
     voxels, extents = (
