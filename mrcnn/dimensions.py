@@ -15,7 +15,7 @@ STEEPNESS, NETWORK_WEIGHT = 50, 1 / 3  # of the distance, and of the network's l
 SHRINKAGE = 4  # towards a metric that weighs all directions alike
 MOST_ERRORS, MOST_LEFT = 0.12, 2 / 3  # shares: of the parts, and of the errors that are made without units
 CONFUSED = 0.2  # of two classes' parts
-USUAL_SHARE = 0.95  # of the training parts, that lie within the limit
+USUAL_SHARE, ROOM = 0.95, 0.25  # of the training parts that lie within the limit; and of the way to the next class
 FOLDS = 5
 
 
@@ -56,13 +56,12 @@ class Dimensions(nn.Module):
         apart, members = _judged_as_new(signatures, labels), F.one_hot(labels, classes).float()
         confusion = members.T @ members[apart.argmin(1)]
         are_alike = confusion + confusion.T >= CONFUSED * (members.sum(0)[:, None] + members.sum(0))
-        to_own_class = apart.masked_fill(labels[:, None] != labels, torch.inf).amin(1)
         return cls(
             signatures=signatures.half(),
             labels=labels,
             metric=_metric(signatures, labels).half(),
             are_alike=are_alike.fill_diagonal_(True),
-            limit=to_own_class[to_own_class.isfinite()].quantile(USUAL_SHARE),
+            limit=_limit(apart, labels),
         )
 
     def forward(self, scores: Tensor, signatures: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,6 +84,14 @@ def _metric(signatures: Tensor, labels: Tensor) -> Tensor:
     within += (SHRINKAGE * within.diagonal().mean() + 1e-12) * torch.eye(len(within))
     metric = torch.linalg.cholesky(within).inverse().T.float()
     return metric * (signatures.var(0).sum() / (signatures @ metric).var(0).sum()).sqrt()
+
+
+def _limit(apart: Tensor, labels: Tensor) -> Tensor:
+    """As far as a part usually is from its own class, and a little further if the next class leaves room."""
+    is_own = labels[:, None] == labels
+    own, other = (apart.masked_fill(mask, torch.inf).amin(1) for mask in (~is_own, is_own))
+    usual = own[own.isfinite()].quantile(USUAL_SHARE)
+    return usual + ROOM * (other.median() - usual).clamp(min=0)
 
 
 def _judged_as_new(signatures: Tensor, labels: Tensor) -> Tensor:

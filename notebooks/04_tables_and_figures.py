@@ -30,7 +30,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty is under build/, a
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, refined, controls, finals, best, search
 subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 
 # %%
@@ -600,6 +600,33 @@ judged.verdict.value_counts().reindex(VERDICTS, fill_value=0).to_frame()
 # **What it shows.** The claims on cost hold, but for one ratio that a fixed workspace keeps down. Most
 # claims on accuracy are about differences of a point or less, which 899 test shapes cannot settle. Where
 # they can, the paper's ordering does not hold.
+#
+# ## The other reading of Algorithm 2
+#
+# Everything above takes Grad-CAM of the grid as stored. [Notebook 09](09_readings_of_algorithm_2.ipynb) finds the
+# refined grid better on held-out training shapes, and notebook 02's experiment `refined` sweeps that. Here are the
+# comparisons that depend on the reading, in points, over the architectures that have both sides.
+
+# %%
+if len(refined := runs.query("stage == 'sweep' and recipe == 'paper' and selection == 'gradcam-refined'")):
+    refined_8, refined_32 = (by_architecture(refined[refined.representation == name]) for name in ("8×4", "32×4"))
+    differences = {
+        "8×4, less the stored grid's reading": refined_8 - mrcnn_8,
+        "8×4, less dense 8³": refined_8 - dense_8,
+        "32×4, less the stored grid's reading": refined_32 - mrcnn_32,
+        "32×4, less random selection": refined_32 - random,
+        "32×4, less dense 32³": refined_32 - dense_32,
+    }
+    rows = [
+        {"comparison": name, **mean(table)._asdict(), "architectures": table.notna().any().sum()}
+        for name, table in differences.items()
+    ]
+    other_reading = pd.DataFrame(rows).round(2).assign(seeds=refined.seed.nunique())
+    results.write_table("other_reading", other_reading)
+    display(other_reading)
+
+# %% [markdown]
+# **What it shows.** OTHER
 #
 # ## Where the errors are
 

@@ -209,16 +209,17 @@ def measure(reading, trainer, held):
 
 
 # %% [markdown]
-# The first reading is the library's own: from one seed, its losses are within 5 % of those of `Trainer` alone.
+# The first two readings are the library's own: from one seed, their losses are within 5 % of those of `Trainer` alone.
 
 # %%
 example, short = Study().voxels(MRCNN_8), RECIPES["paper"].with_settings(epochs=3, batch_size=16)
 fit, held = fold(example, 0)
-with seeded(0):
-    trainer, plain = train(READINGS["ours"], fit, short, seed=0), Trainer(fit, short, 0, processor)
-for _ in plain.epochs():
-    pass
-np.testing.assert_allclose([row["loss"] for row in trainer.history], [row["loss"] for row in plain.history], rtol=0.05)
+for title, selection in {"ours": "gradcam", "refined grid": "gradcam-refined"}.items():
+    plain = Trainer(fit, short.with_settings(selection=selection), 0, processor)
+    for _ in plain.epochs():
+        pass
+    losses = ([row["loss"] for row in each.history] for each in (train(READINGS[title], fit, short, seed=0), plain))
+    np.testing.assert_allclose(*losses, rtol=0.05)
 for reading in READINGS.values() if study.is_quick else ():
     assert np.isfinite(list(measure(reading, train(reading, fit, short, seed=0), held).values())).all()
 
