@@ -309,5 +309,6 @@ if kicad:
 ledger.table("kicad", None if kicad else study.reference).iloc[:, :8]
 
 # %% [markdown]
-# **What it shows.** New series are hard for every method. The default is ahead of both others, and still wrong
-# about half of the parts. Its flag marks a stranger only twice as often as a part of a known library.
+# **What it shows.** New series are hard for a network, since many libraries differ only by a pitch that its grid
+# cannot hold. With their real dimensions the default makes half the errors. Its flag marks a stranger three times as
+# often as a part of a known library, and still misses half of them.
