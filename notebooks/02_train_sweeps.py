@@ -291,9 +291,9 @@ SHIPPED = candidate(balance=False, epochs=60, views=1)  # mrcnn.pretrained(): sm
 # %% [markdown]
 # The **sweep** trains each architecture on each representation, on 85 % of the training split. The
 # other 15 % decide which architecture the **finals** refit for Table 2; the test split decides nothing.
-# The **ablation** swaps Grad-CAM for a random 40 %, and for all cells, and **refined** for its other reading. The **controls** are VoxNet's
-# layers, point clouds, and the recipe of the pretrained model. The **weights** are one more refit of each
-# `paper` row, whose model is kept so that readers can check it.
+# The **ablation** swaps Grad-CAM for a random 40 %, and for all cells, and **refined** for its other reading. The
+# **controls** are VoxNet's layers, point clouds, and the recipe of the pretrained model. The **weights** are one
+# more refit of each `paper` row, whose model is kept so that readers can check it.
 
 
 # %% tags=["plan"]

@@ -626,7 +626,8 @@ if len(refined := runs.query("stage == 'sweep' and recipe == 'paper' and selecti
     display(other_reading)
 
 # %% [markdown]
-# **What it shows.** OTHER
+# **What it shows.** With one seed, the refined grid is a little ahead of the stored one, and well within the
+# interval. It leaves the paper's ordering as it was: 32×4 stays below dense 32³, and is not above random selection.
 #
 # ## Where the errors are
 

@@ -180,7 +180,8 @@ if len(searched := ledger.shown("search")):
 ranking
 
 # %% [markdown]
-# **What it shows.** RANKING
+# **What it shows.** From one view all lie within about a point, which is less than the folds differ. Surface voxels
+# lead when the views vote, and the resolution hardly matters. VoxNet's layers do no better than `shallow-max`.
 #
 # ## The finalist
 #
@@ -214,4 +215,5 @@ if "finalist" in chosen:
 ledger.shown("finalist", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test")
 
 # %% [markdown]
-# **What it shows.** FINALIST
+# **What it shows.** It stays below notebook 02's `best`, which has 92.6 from one view and 93.3 by a vote. Once
+# more the dense grid does as well.
