@@ -142,8 +142,10 @@ def test_the_plan_is_exactly_the_committed_runs(study):
     fingerprints = {(record.coarse, record.fine, record.kind): record.data for record in records}
     plan = run_cells("02_train_sweeps", "plan", study=study)
     kept = run_cells("02_train_sweeps", "plan", study=replace(study, experiments="weights"))["finals"]
+    refined = run_cells("02_train_sweeps", "plan", study=replace(study, experiments="refined", seeds=1))["runs"]
     winners, keys = best_architectures(results.runs), []
-    for run in plan["runs"] + plan["finals"](winners) + (kept(winners) if study.name == "modelnet10" else []):
+    on_request = kept(winners) + refined if study.name == "modelnet10" else []
+    for run in plan["runs"] + plan["finals"](winners) + on_request:
         kind = "points" if run.grid.points else "solid" if run.grid.solid else "surface"
         keys.append(run.key(fingerprints[run.grid.coarse, run.grid.fine, kind]))
     assert sorted(keys) == sorted(record.key for record in records)
