@@ -258,9 +258,10 @@ if "featurenet" in chosen and featurenet:
 summary("featurenet")
 
 # %% [markdown]
-# **What it shows,** from one seed. The refined grid and the pooled head each beat their random control, and the first
-# layer does not help. Any selection costs much against all cells. Zones cost accuracy even when they are random, and
-# so does refining the same cells in every epoch.
+# **What it shows.** The refined grid beats our reading with every seed. Against random cells, it and the pooled head
+# lead on average, but by less than the seeds differ. The first layer does not help. Any selection costs much against
+# all cells. With every seed, zones cost accuracy even when they are random, and so does refining the same cells in
+# every epoch.
 
 # %% [markdown]
 # ## On the paper's own ground: ModelNet10 at 32×4
