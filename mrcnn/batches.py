@@ -64,6 +64,7 @@ class Resident:
         self.first_refined = np.concatenate([[0], self.quota.cumsum()])
         self.refines = bool(self.quota.any())
         self.is_selected = False  # no cell is refined before the first selection
+        self.reads_apart = False  # slower, but then not even a rounding error in a choice hangs on another shape
         self.capacity = 0
         if self.refines:
             self.boundary, self.blocks = put(data.boundary_bits), put(data.fine_bits)
@@ -89,7 +90,7 @@ class Resident:
         first = self.data.first_block[shapes.start : shapes.stop + 1]
         rows, cells = slice(first[0], first[-1]), self.boundary_cells(shapes)
         narrowness = None if self.narrowness is None else self.narrowness[rows]
-        parts = () if cells.is_cuda else tuple(np.diff(first).tolist())  # no choice may hang on another shape
+        parts = tuple(np.diff(first).tolist()) if self.reads_apart else ()
         return Batch(self.grids(shapes), cells, self.blocks[rows], narrowness, parts=parts)
 
     def refine(self, shapes: slice, cells: Tensor, ranking: Tensor) -> None:

@@ -12,8 +12,10 @@ class Fold(nn.Module):
     def forward(self, x: Tensor) -> Tensor:  # (B, C, c, c, c) -> (B, 8C, c/2 + 1, c/2 + 1, c/2 + 1)
         x = F.pad(x, (1, 1 + x.shape[-1] % 2) * 3)
         batch, channels, side = len(x), x.shape[1], x.shape[2] // 2
-        x = x.reshape(batch, channels, side, 2, side, 2, side, 2).permute(0, 2, 4, 6, 1, 3, 5, 7)
-        return x.reshape(batch, side, side, side, -1).permute(0, 4, 1, 2, 3)
+        x = x.reshape(batch, channels, side, 2, side, 2, side, 2).permute(0, 1, 3, 5, 7, 2, 4, 6)
+        # Two copies of long runs take less than half as long as one copy of pairs.
+        x = x.reshape(batch, -1, side**3).mT.contiguous()
+        return x.view(batch, side, side, side, -1).permute(0, 4, 1, 2, 3)
 
 
 class MaxPool(nn.MaxPool3d):

@@ -11,11 +11,11 @@ import torch
 from mrcnn.batches import Batch, Resident
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.device import CPU, choose_device
-from mrcnn.inference import respond, selected
+from mrcnn.inference import on_device, respond, selected
 from mrcnn.memory import Memory
 from mrcnn.networks import MRCNN
 from mrcnn.recipe import Recipe
-from mrcnn.selection import make_score
+from mrcnn.selection import make_score, select
 from mrcnn.voxels.grid import Voxels
 
 BATCH = 8  # parts that are predicted together
@@ -56,7 +56,10 @@ class Judge:
     def in_a_full_batch(self, grids: list[Voxels]) -> Resident:
         empty = np.zeros_like(grids[0].boundary_bits)
         blank = replace(grids[0], occupied_bits=empty, boundary_bits=empty, fine_bits=grids[0].fine_bits[:0])
-        return selected(VoxelDataset.from_voxels(grids + [blank] * (BATCH - len(grids))), self.recipe, self.score, CPU)
+        resident = on_device(VoxelDataset.from_voxels(grids + [blank] * (BATCH - len(grids))), self.recipe, CPU)
+        resident.reads_apart = True
+        select(resident, self.score)
+        return resident
 
     def _verdicts(self, batch: Batch, parts: list[Part]) -> Verdicts:
         scores, embeddings = respond(self.network, batch, self.recipe, self.recipe.views)
