@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mrcnn.batches import Resident
 from mrcnn.bits import scramble
-from mrcnn.device import chunks
+from mrcnn.device import CPU, chunks
 from mrcnn.gradcam import GradCAM, RefinedGradCAM
 from mrcnn.networks import MRCNN
 
@@ -31,7 +31,9 @@ def select(resident: Resident, score: Score | None, salt: int = 0) -> None:
     keeps_all = resident.first_refined[-1] == len(resident.data.fine_bits)
     if not resident.refines or (keeps_all and resident.is_selected):
         return
-    for shapes in chunks(len(resident.data), resident.side, resident.device):
+    # Reading every block of a GPU's chunk would take more memory than a training step does.
+    sized_for = CPU if isinstance(score, RefinedGradCAM) else resident.device
+    for shapes in chunks(len(resident.data), resident.side, sized_for):
         cells = resident.boundary_cells(shapes)
         if keeps_all:
             ranking = torch.arange(len(cells), device=cells.device)
