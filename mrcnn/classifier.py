@@ -26,7 +26,7 @@ from mrcnn.revoxelize import Revoxelizer
 from mrcnn.selection import GRAD_CAMS, rank, scores_of
 from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.read import as_source, as_sources, describe, names_of
-from mrcnn.signature import LENGTH, signatures_of
+from mrcnn.signature import measured
 from mrcnn.storage import StrPath, reading, write_bytes
 from mrcnn.trained import Trained
 from mrcnn.training import Trainer
@@ -172,8 +172,7 @@ class Classifier(Trained):
             kept.subset(np.arange(len(views)) % len(kept)), **Store.stack(views, [""] * len(views)).as_dict()
         )
         embeddings = torch.from_numpy(self._judge_data(seen, device).embeddings)
-        sources = map(kept.source_of, range(len(kept)))
-        self.memory = Memory.of(kept, seen, embeddings, may_use_size, lambda: _signatures(sources))
+        self.memory = Memory.of(kept, seen, embeddings, may_use_size)
         return self.memory
 
     @classmethod
@@ -208,7 +207,7 @@ class Classifier(Trained):
         (voxels,) = self.voxelize([source], up, progress=False)
         if isinstance(voxels, InputError):
             raise voxels
-        (signature,) = _signatures([source]) if self.dimensions else [None]
+        (signature,) = measured([source]) if self.dimensions else [None]
         _warn_of_unmeasured([(describe(source), signature)])
         return voxels, signature
 
@@ -230,7 +229,7 @@ class Classifier(Trained):
         self, paths: Any, memory: Memory | None, up: str | None, skip_bad: bool, progress: bool
     ) -> tuple[list[str], Verdicts]:
         sources, kept, errors = as_sources(paths), [], []
-        signatures = _signatures(sources, progress) if memory and memory.dimensions else [None] * len(sources)
+        signatures = measured(sources, progress) if memory and memory.dimensions else [None] * len(sources)
 
         def good_parts() -> Iterator[Part]:
             grids = self.voxelize(sources, up, progress)
@@ -250,20 +249,13 @@ class Classifier(Trained):
         if not len(data):
             raise InputError("there are no shapes to score")
         self._check_grid(data, "the data set")
-        signatures = _signatures(map(data.source_of, range(len(data)))) if self.dimensions else [None] * len(data)
+        signatures = data.signatures() if self.dimensions else [None] * len(data)
         _warn_of_unmeasured(zip(data.names, signatures, strict=True))
         return self._judge(self.memory).all_at_once(data, signatures, device)
 
     def __repr__(self) -> str:
         by_size = f", by {self.cue} too" if self.cue in CUES_IN_UNITS else ""
         return f"Classifier({describe_grid(self, ', ')}, {len(self.classes)} classes{by_size})"
-
-
-def _signatures(sources: Iterable[Any], progress: bool = False) -> np.ndarray:
-    """A row for each source, of NaN if it cannot be measured."""
-    found = signatures_of(list(sources), with_thickness=True, progress=progress)
-    rows = [np.full(LENGTH, np.nan) if isinstance(each, InputError) else each for each in found]
-    return np.array(rows, np.float32)
 
 
 def _warn_of_unmeasured(signatures: Iterable[tuple[str, Any]]) -> None:

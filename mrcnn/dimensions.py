@@ -3,6 +3,8 @@
 Each part has a signature (signature.py), and a class scores by the distance to its nearest training part.
 """
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,8 +15,9 @@ from mrcnn.sizes import LEAST_ERRORS, distances, least_of_each_class
 
 STEEPNESS, NETWORK_WEIGHT = 50, 1 / 3  # of the distance, and of the network's log probability
 SHRINKAGE = 4  # towards a metric that weighs all directions alike
-MOST_ERRORS, MOST_LEFT = 0.12, 2 / 3  # shares: of the parts, and of the errors that are made without units
-CONFUSED = 0.2  # of two classes' parts
+MOST_ERRORS = 0.12  # of the parts
+MOST_LEFT, MOST_LEFT_ELSEWHERE = 2 / 3, 0.2  # of the errors made without units: all, and those between unlike classes
+CLOSE_CALL, CONFUSED = 0.9, 0.3  # of the distance to the other class; and of two classes' parts
 USUAL_SHARE, ROOM = 0.95, 0.25  # of the training parts that lie within the limit; and of the way to the next class
 FOLDS = 5
 
@@ -26,15 +29,25 @@ def dimensions_of(signatures: Tensor, labels: np.ndarray, classes: int, errors_b
     """
     is_measured = ~signatures[:, 0].isnan()
     signatures, own = signatures[is_measured], torch.as_tensor(labels)[is_measured]
-    if len(own) < 2 * LEAST_ERRORS or set(own.tolist()) != set(labels.tolist()):
+    if len(own) < 2 * LEAST_ERRORS:
         return None
-    errors, unit_free = (
-        int((own[_judged_as_new(each, own).argmin(1)] != own).sum())
-        for each in (signatures, torch.from_numpy(without_units(signatures.numpy())))
-    )
-    without = min(unit_free, errors_by_shape * len(own) / len(labels))
-    do_count = errors <= min(MOST_ERRORS * len(own), MOST_LEFT * without, without - 2 * LEAST_ERRORS)
-    return Dimensions.of(signatures, own, classes) if do_count else None
+    if set(own.tolist()) != set(labels.tolist()):
+        warnings.warn("a class has no mesh to measure, so the model cannot go by walls and gaps", stacklevel=2)
+        return None
+    apart = _judged_as_new(signatures, own)
+    unit_free = _judged_as_new(torch.from_numpy(without_units(signatures.numpy())), own)
+    are_alike = _are_alike(apart, own, classes)
+
+    def do_count(is_forgiven: Tensor, most_left: float) -> bool:
+        errors, without = (int((~is_forgiven[own, own[each.argmin(1)]]).sum()) for each in (apart, unit_free))
+        without = min(without, round(errors_by_shape * len(own) / len(labels)))
+        return errors <= min(MOST_ERRORS * len(own), most_left * without, without - 2 * LEAST_ERRORS)
+
+    # Classes that are left to the network, as those of a small hole, must not cost the others their dimensions.
+    if not (do_count(torch.eye(classes, dtype=torch.bool), MOST_LEFT) or do_count(are_alike, MOST_LEFT_ELSEWHERE)):
+        return None
+    metric, limit = _metric(signatures, own).half(), _limit(apart, own)
+    return Dimensions(signatures=signatures.half(), labels=own, metric=metric, are_alike=are_alike, limit=limit)
 
 
 class Dimensions(nn.Module):
@@ -51,19 +64,6 @@ class Dimensions(nn.Module):
         for name, value in buffers.items():
             self.register_buffer(name, value)
 
-    @classmethod
-    def of(cls, signatures: Tensor, labels: Tensor, classes: int) -> "Dimensions":
-        apart, members = _judged_as_new(signatures, labels), F.one_hot(labels, classes).float()
-        confusion = members.T @ members[apart.argmin(1)]
-        are_alike = confusion + confusion.T >= CONFUSED * (members.sum(0)[:, None] + members.sum(0))
-        return cls(
-            signatures=signatures.half(),
-            labels=labels,
-            metric=_metric(signatures, labels).half(),
-            are_alike=are_alike.fill_diagonal_(True),
-            limit=_limit(apart, labels),
-        )
-
     def forward(self, scores: Tensor, signatures: Tensor) -> tuple[Tensor, Tensor]:
         """A part that could not be measured keeps its scores, and is far from all."""
         metric = self.metric.float()
@@ -74,6 +74,14 @@ class Dimensions(nn.Module):
         is_unmeasured = signatures[:, :1].isnan()
         weighed = NETWORK_WEIGHT * scores - STEEPNESS * shared
         return torch.where(is_unmeasured, scores, weighed), is_unmeasured | (shared > self.limit)
+
+
+def _are_alike(apart: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """(classes, classes): whether the parts of two are often about as near to the other class as to their own."""
+    members, nearest = F.one_hot(labels, classes).float(), least_of_each_class(apart, labels, classes)
+    close_calls = members.T @ (CLOSE_CALL * nearest <= nearest.gather(1, labels[:, None])).float()
+    parts = members.sum(0)
+    return (close_calls + close_calls.T >= CONFUSED * (parts[:, None] + parts)).fill_diagonal_(True)
 
 
 def _metric(signatures: Tensor, labels: Tensor) -> Tensor:

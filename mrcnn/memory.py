@@ -4,8 +4,6 @@ The first tells a part that is like none of them. The second tells classes of on
 M4 and M10 washers, since a grid holds no size.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -42,20 +40,13 @@ class Memory(nn.Module):
             self.register_buffer(name, value)
 
     @classmethod
-    def of(
-        cls,
-        data: VoxelDataset,
-        seen: VoxelDataset,
-        embeddings: Tensor,
-        may_use_size: bool,
-        read_signatures: Callable[[], np.ndarray],
-    ) -> "Memory":
+    def of(cls, data: VoxelDataset, seen: VoxelDataset, embeddings: Tensor, may_use_size: bool) -> "Memory":
         """The embeddings are of `seen`: the parts of `data`, and then perhaps the same again in other poses."""
         sides = torch.tensor(np.array([data.voxels(i).sides for i in range(len(data))]), dtype=torch.float32)
         cue, bandwidth, errors = choose_cue(data, sides) if may_use_size else ("shape", 1.0, 0)
         dimensions = None
         if errors >= 2 * LEAST_ERRORS and data.kind != "points":  # or there is no need to read the meshes again
-            dimensions = dimensions_of(torch.from_numpy(read_signatures()), data.labels, len(data.classes), errors)
+            dimensions = dimensions_of(torch.from_numpy(data.signatures()), data.labels, len(data.classes), errors)
         vocabulary, new_word_limits = map(torch.from_numpy, vocabularies(seen))
         return cls(
             "dimensions" if dimensions else cue,

@@ -26,6 +26,13 @@ def signatures_of(sources: Sequence[Any], with_thickness: bool, progress: bool) 
     return list(on_all_cores(partial(each_or_its_error, read), sources, progress, title="measuring"))
 
 
+def measured(sources: Sequence[Any], progress: bool = False) -> np.ndarray:
+    """(n, LENGTH): signatures with gaps and walls, and a row of NaN for a source that is no readable mesh."""
+    found = signatures_of(sources, with_thickness=True, progress=progress)
+    rows = [np.full(LENGTH, np.nan) if isinstance(each, InputError) else each for each in found]
+    return np.array(rows, np.float32).reshape(-1, LENGTH)
+
+
 def _of_source(source: Any, with_thickness: bool) -> np.ndarray:
     shape = read_shape(source) if with_thickness else read_geometry(source)  # a grid is too coarse to be measured
     if with_thickness and not len(shape.faces):

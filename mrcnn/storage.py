@@ -17,7 +17,7 @@ import numpy as np
 from mrcnn.errors import InputError, WriteError
 
 StrPath = str | os.PathLike[str]
-FORMAT_VERSIONS = {"model": 4, "voxel grid": 2, "voxel store": 2, "voxel data set": 2}  # and 1 for everything else
+FORMAT_VERSIONS = {"model": 4, "voxel grid": 2, "voxel store": 2, "voxel data set": 3}  # and 1 for everything else
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

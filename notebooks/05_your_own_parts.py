@@ -219,6 +219,7 @@ if measure:
     run_job("M4 and M10 washers", {name: library.WASHERS[name] for name in ("M4", "M10")})
     run_job("M4, M5 and M10 washers", library.WASHERS)
     run_job("brackets of 2, 2.5 and 3 mm sheet", library.GAUGES)
+    run_job("those brackets, and plates with no, a blind or a through hole", library.GAUGES | library.PLATES)
     run_job("steel profiles, 3 m long", library.PROFILES)
     run_job("fasteners", library.FASTENERS, variants=True)
     run_job("fasteners with align", library.FASTENERS, variants=True, align=True)

@@ -19,12 +19,12 @@ from torch import nn
 
 import mrcnn
 from mrcnn import cli
-from mrcnn.dimensions import Dimensions
+from mrcnn.dimensions import dimensions_of
 from mrcnn.shapes.read import Shape, read_shape
-from mrcnn.signature import signature
+from mrcnn.signature import measured, signature
 from mrcnn.thickness import BINS, STEP
 from mrcnn.voxels.pose import posed
-from mrcnn_study.library import FASTENERS, GAUGES, PROFILES, STRANGERS, WASHERS, as_mesh, write_families
+from mrcnn_study.library import FASTENERS, GAUGES, PLATES, PROFILES, STRANGERS, WASHERS, as_mesh, write_families
 
 
 def some(family, count=10):
@@ -95,13 +95,29 @@ def test_the_walls_and_gaps_of_a_channel_are_measured_however_it_lies():
             assert set(np.flatnonzero(found)) == set(np.append(bins, bins + 1) % BINS)
 
 
-def test_classes_that_signatures_confuse_are_left_to_the_network():
-    """Two classes of 2 mm sheet, and one of 3 mm."""
-    meshes = some(GAUGES["2.0 mm"], 24) + some(GAUGES["3.0 mm"], 12)
-    signatures = torch.tensor(np.array([signature(read_shape(mesh), with_thickness=True) for mesh in meshes]))
-    labels = torch.arange(3).repeat_interleave(12)
-    evidence, _ = Dimensions.of(signatures, labels, 3)(torch.zeros(24, 3), signatures[:24])
-    assert torch.equal(evidence[:, 0], evidence[:, 1]) and (evidence[:, 0] > evidence[:, 2] + 3).all()
+def test_classes_of_a_small_hole_are_left_to_the_network_and_cost_the_gauges_nothing():
+    families = (GAUGES | PLATES).values()
+    meshes = [
+        as_mesh(family(np.random.default_rng([i, n]).uniform)) for n in range(30) for i, family in enumerate(families)
+    ]
+    signatures, labels = torch.from_numpy(measured(meshes)), np.tile(np.arange(6), 30)
+    dimensions = dimensions_of(signatures[:120], labels[:120], 6, errors_by_shape=80)
+    sees_holes_only = torch.block_diag(torch.full((3, 3), 0.32), 0.95 * torch.eye(3)).clamp(min=0.01)
+    scores, _ = dimensions(sees_holes_only[labels[120:]].log(), signatures[120:])
+    assert scores.argmax(1).tolist() == labels[120:].tolist()
+
+
+def test_a_saved_data_set_keeps_its_dimensions_without_its_meshes(gauges, tmp_path):
+    data = mrcnn.VoxelDataset.from_folder(write_families(tmp_path / "in", GAUGES, 16, 2), 8)
+    data.save(tmp_path / "set.npz")
+    expected = gauges.evaluate(data.split("test")).parts
+    shutil.rmtree(tmp_path / "in/2.0 mm")
+    with pytest.warns(UserWarning, match="a class has no mesh"):
+        assert replace(gauges).remember(data.split("train")).cue != "dimensions"
+    mrcnn.VoxelDataset.load(tmp_path / "set.npz").save(tmp_path / "again.npz")
+    loaded = mrcnn.VoxelDataset.load(tmp_path / "again.npz")
+    assert replace(gauges).remember(loaded.split("train")).cue == "dimensions"
+    assert gauges.evaluate(loaded.split("test")).parts.equals(expected)
 
 
 def test_where_size_says_nothing_units_do_not_matter(model, parts_folder):

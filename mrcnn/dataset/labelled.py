@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -16,6 +17,7 @@ from mrcnn.dataset.layout import check_classes, hold_out, is_for_validation, rea
 from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError, require_choice
 from mrcnn.shapes.files import GRID_FORMAT, ShapeFile, find_shapes, list_entries
+from mrcnn.signature import measured
 from mrcnn.storage import StrPath, reading
 from mrcnn.voxels.build import report_bad, voxelize_many
 from mrcnn.voxels.frame import COARSE, FINE
@@ -31,12 +33,13 @@ class VoxelDataset(Store):
     """Shapes on one kind of grid. `data[i]` is `(Voxels, label)`, the label indexing `classes`."""
 
     CONTENT = "voxel data set"
-    PER_SHAPE = ("labels", "is_test", *Store.PER_SHAPE)
+    PER_SHAPE = ("labels", "is_test", "saved_signatures", *Store.PER_SHAPE)
     UNSAVED = ("files",)
 
     classes: list[str]
     labels: np.ndarray  # (n,) int64
     is_test: np.ndarray  # (n,) bool
+    saved_signatures: np.ndarray  # (n, d) from `load`, where they stand in for the meshes; otherwise (n, 0)
     # Each name's file with its stamp, so that training can voxelize it again. These are not saved.
     files: dict[str, tuple[ShapeFile, list[int]]] = field(default_factory=dict)
 
@@ -116,7 +119,8 @@ class VoxelDataset(Store):
     def _labelled(cls, store: Store, labels: Sequence[str], is_test: Sequence[bool]) -> "VoxelDataset":
         classes, indices = np.unique(labels, return_inverse=True)
         names = [str(name) for name in classes]
-        return cls(**store.as_dict(), classes=names, labels=indices.astype(np.int64), is_test=np.array(is_test))
+        rows: Any = {"labels": indices.astype(np.int64), "is_test": np.array(is_test)}
+        return cls(**store.as_dict(), **rows, classes=names, saved_signatures=np.empty((len(store), 0)))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -135,6 +139,21 @@ class VoxelDataset(Store):
             if file.stamp() == stamp:
                 return file
         return self.voxels(index)
+
+    def signatures(self, progress: bool = False) -> np.ndarray:
+        """Each shape's real dimensions, as in signature.py: those that were saved, or else from its file."""
+        if self.saved_signatures.size:
+            return self.saved_signatures
+        return measured([self.source_of(i) for i in range(len(self))], progress)
+
+    def save(self, path: StrPath) -> None:
+        """With the meshes' signatures, so that a model can go by their dimensions without them."""
+        has_meshes = self.files and self.kind != "points"
+        Store.save(replace(self, saved_signatures=self.signatures(progress=True)) if has_meshes else self, path)
+
+    @classmethod
+    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"saved_signatures": np.empty((len(values["names"]), 0))} | super().migrated(values)
 
     def split(self, name: str) -> "VoxelDataset":
         """One of train, test, or the two parts of train: validation (a val/ folder, or a fixed 15 %) and fit."""

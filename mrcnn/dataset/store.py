@@ -125,14 +125,18 @@ class Store:
     @classmethod
     def load(cls, path: StrPath | IO[bytes]) -> Self:
         with reading(path, cls.CONTENT):
-            values = load_arrays(path, cls.CONTENT)
-            values.setdefault("stretches", np.ones_like(values["origins"]))  # format version 1 has none
+            values = cls.migrated(load_arrays(path, cls.CONTENT))
             store = cls(**{name: value for name, value in values.items() if name not in cls.UNSAVED})
             check_arrays(store, (len(store),))
             lengths = dict.fromkeys(cls.PER_SHAPE, len(store)) | {n: first[-1] for n, first in store.first_rows.items()}
             if any(len(getattr(store, name)) != length for name, length in lengths.items()):
                 raise InputError("damaged: its arrays differ in length")
         return store
+
+    @classmethod
+    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """With the arrays that a file of an earlier format version lacks."""
+        return {"stretches": np.ones_like(values["origins"])} | values
 
 
 def rows_of(first: np.ndarray, shapes: np.ndarray) -> np.ndarray:

@@ -44,6 +44,14 @@ def bracket(uniform: Uniform, gauge: float | None = None) -> Manifold:
     return angle - _rod(uniform(4, 9), 99, -1).translate((0.7 * length, width / 2, 0))
 
 
+def plate(uniform: Uniform, hole: str) -> Manifold:
+    """100 mm long, with "no" hole, or a "blind" or a "through" one of about 6 mm."""
+    width, height = uniform(50, 90), uniform(10, 30)
+    bottom = {"no": 2 * height, "blind": height / 2, "through": -1}[hole]
+    drill = _rod(uniform(4.8, 7.2), 99, bottom).translate((uniform(20, 80), width * uniform(0.3, 0.7), 0))
+    return Manifold.cube((100, width, height)) - drill
+
+
 def rivet(uniform: Uniform) -> Manifold:
     d = uniform(3, 10)
     return _rod(d, d * uniform(2, 6)) + Manifold.sphere(d * uniform(0.8, 1), 32).trim_by_plane((0, 0, -1), 0)
@@ -73,6 +81,7 @@ FASTENERS = {family.__name__: family for family in (washer, nut, hex_bolt, socke
 STRANGERS = {family.__name__: family for family in (rivet, countersunk_screw, bush)}
 WASHERS = {f"M{thread}": partial(washer, thread=thread) for thread in (4, 5, 10)}
 GAUGES = {f"{gauge} mm": partial(bracket, gauge=gauge) for gauge in (2.0, 2.5, 3.0)}
+PLATES = {f"{hole} hole": partial(plate, hole=hole) for hole in ("no", "blind", "through")}
 PROFILES = {section: partial(profile, section=section) for section in ("I", "U", "L", "T", "box")}
 
 
