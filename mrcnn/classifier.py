@@ -25,13 +25,14 @@ from mrcnn.memory import CUES_IN_UNITS, Memory, some_of_each_class
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.selection import GRAD_CAMS, rank, scores_of
 from mrcnn.shapes.files import find_shapes
+from mrcnn.shapes.many import report_bad
 from mrcnn.shapes.read import as_source, as_sources, describe, names_of
 from mrcnn.signature import measured
 from mrcnn.storage import StrPath, reading, write_bytes
 from mrcnn.trained import Trained
 from mrcnn.training import Trainer
 from mrcnn.verdicts import BATCH, Judge, Part, Verdicts
-from mrcnn.voxels.build import report_bad, voxelize_many
+from mrcnn.voxels.build import voxelize_many
 from mrcnn.voxels.grid import Voxels, describe_grid
 from mrcnn.voxels.settings import GridSettings
 

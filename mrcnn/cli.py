@@ -67,7 +67,8 @@ def voxelize(
     """Voxelize shapes. By default part.stl gives part.stl.npz, and parts/ gives parts-voxels/."""
     from mrcnn.outputs import write_output
     from mrcnn.shapes.files import find_shapes, is_collection
-    from mrcnn.voxels.build import report_bad, voxelize_many
+    from mrcnn.shapes.many import report_bad
+    from mrcnn.voxels.build import voxelize_many
     from mrcnn.voxels.frame import Frame
     from mrcnn.voxels.grid import ENDINGS
     from mrcnn.voxels.settings import GridSettings
@@ -173,11 +174,9 @@ def predict(
     skip_bad: SkipBad = False,
 ) -> None:
     """Print the class of each shape or, with a model of faces, of each face."""
-    from mrcnn.tables import as_printed
-
     loaded = _loaded(model)
     options = {"up": up} if isinstance(loaded, mrcnn.Classifier) else {}
-    print(as_printed(loaded.predict(paths, skip_bad=skip_bad, **options), output_format))
+    _print(loaded.predict(paths, skip_bad=skip_bad, **options), output_format)
 
 
 @app.command()
@@ -190,9 +189,7 @@ def features(
     overwrite: Overwrite = False,
 ) -> None:
     """Print the machining features of each part."""
-    from mrcnn.outputs import write_output
     from mrcnn.shapes.read import is_one_shape
-    from mrcnn.tables import as_printed
 
     is_one = len(paths) == 1 and is_one_shape(paths[0])
     if output and not is_one:
@@ -201,9 +198,8 @@ def features(
     if not isinstance(loaded, mrcnn.FaceModel):
         raise InputError(f"{model} names whole parts; use it with mrcnn predict")
     table = loaded.features(paths[0] if is_one else paths, skip_bad=skip_bad)
-    if output:
-        write_output(output, table.encode(output.suffix), paths[0], overwrite)
-    print(as_printed(table, output_format))
+    _draw(table, output, paths[0], overwrite)
+    _print(table, output_format)
 
 
 @app.command()
@@ -217,10 +213,8 @@ def explain(
     overwrite: Overwrite = False,
 ) -> None:
     """Show where on a shape the model finds its class."""
-    from mrcnn.outputs import write_output
-
     explanation = _classifier(model).explain(path, label, up=up, method=method)
-    write_output(output, explanation.encode(output.suffix), path, overwrite)
+    _draw(explanation, output, path, overwrite)
     print(f"{explanation.title} -> {output}")
 
 
@@ -234,18 +228,14 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Print the score of each class and the files that a model gets wrong; as CSV or JSON, a row a file."""
-    from mrcnn.outputs import write_output
-    from mrcnn.tables import as_printed
-
     if output and output.suffix.lower() != ".png":  # before the work, not after it
         raise InputError(f"{output}: the confusion matrix is saved as .png")
     evaluation = _classifier(model).evaluate(folder, skip_bad=skip_bad)
     if output_format == "table":
         print(evaluation, "", evaluation.confusion.to_string(), sep="\n")
     else:
-        print(as_printed(evaluation.parts, output_format))
-    if output:
-        write_output(output, evaluation.encode(output.suffix), folder, overwrite)
+        _print(evaluation.parts, output_format)
+    _draw(evaluation, output, folder, overwrite)
 
 
 @app.command()
@@ -261,13 +251,9 @@ def similar(
     overwrite: Overwrite = False,
 ) -> None:
     """Print the parts of a library that are most like one."""
-    from mrcnn.outputs import write_output
-    from mrcnn.tables import as_printed
-
     table = mrcnn.similar(part, library, count, model=model and _classifier(model), skip_bad=skip_bad, cache=cache)
-    if output:
-        write_output(output, table.encode(output.suffix), part, overwrite)
-    print(as_printed(table, output_format))
+    _draw(table, output, part, overwrite)
+    _print(table, output_format)
 
 
 @app.command()
@@ -275,9 +261,7 @@ def duplicates(
     library: Library, output_format: Format = "table", skip_bad: SkipBad = False, cache: Cache = None
 ) -> None:
     """Print each file that holds the same part as another."""
-    from mrcnn.tables import as_printed
-
-    print(as_printed(mrcnn.duplicates(library, skip_bad=skip_bad, cache=cache), output_format))
+    _print(mrcnn.duplicates(library, skip_bad=skip_bad, cache=cache), output_format)
 
 
 @app.command()
@@ -306,6 +290,19 @@ def reproduce(
         return
     study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, parts, subset)
     print(reproduce(study, device, resume_from=resume_from, grids=grids, fractions=fractions))
+
+
+def _print(table: Any, output_format: str) -> None:
+    from mrcnn.tables import as_printed
+
+    print(as_printed(table, output_format))
+
+
+def _draw(result: Any, output: Path | None, source: Path, overwrite: bool) -> None:
+    from mrcnn.outputs import write_output
+
+    if output:
+        write_output(output, result.encode(output.suffix), source, overwrite)
 
 
 def _given(**options: Any) -> dict[str, Any]:

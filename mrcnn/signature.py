@@ -8,9 +8,10 @@ import numpy as np
 from numpy.linalg import norm
 
 from mrcnn.errors import InputError
+from mrcnn.shapes.many import read_each
 from mrcnn.shapes.read import Shape, read_shape
 from mrcnn.thickness import BINS, STEP, spectra
-from mrcnn.voxels.build import each_or_its_error, on_all_cores, read_geometry
+from mrcnn.voxels.build import read_geometry
 from mrcnn.voxels.pose import sides_of, surface_samples
 
 SAMPLES, RAYS = 2048, 512
@@ -22,8 +23,7 @@ _PAIRS = np.random.default_rng(0).integers(SAMPLES, size=(2, 4 * SAMPLES))
 
 
 def signatures_of(sources: Sequence[Any], with_thickness: bool, progress: bool) -> list[np.ndarray | InputError]:
-    read = partial(_of_source, with_thickness=with_thickness)
-    return list(on_all_cores(partial(each_or_its_error, read), sources, progress, title="measuring"))
+    return list(read_each(partial(_of_source, with_thickness=with_thickness), sources, progress, "measuring"))
 
 
 def measured(sources: Sequence[Any], progress: bool = False) -> np.ndarray:

@@ -14,8 +14,8 @@ from platformdirs import user_cache_path
 from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError
 from mrcnn.shapes.files import ShapeFile
+from mrcnn.shapes.many import report_bad
 from mrcnn.storage import StrPath, require_writable, writing
-from mrcnn.voxels.build import report_bad
 from mrcnn.voxels.grid import Voxels
 from mrcnn.voxels.settings import GridSettings
 
@@ -25,6 +25,14 @@ CACHE_WAY_OUT = "name another folder for the cache with cache= (--cache)"
 
 def cache_folder(cache: StrPath | None) -> Path:
     return user_cache_path("mrcnn") if cache is None else Path(cache).expanduser()
+
+
+def stamps_of(files: Mapping[str, ShapeFile]) -> dict[str, list[int]]:
+    stamps = {}
+    for name, file in files.items():
+        with suppress(OSError):  # a broken link is reported when it is read
+            stamps[name] = file.stamp()
+    return stamps
 
 
 def voxelize_folder(
@@ -39,11 +47,7 @@ def voxelize_folder(
     key = hashlib.sha256(ascii((VOXELIZER_VERSION, root.resolve(), settings, store_type.CONTENT)).encode()).hexdigest()
     path = cache_folder(cache) / f"{settings.coarse}x{settings.fine}-{key[:16]}.npz"
 
-    stamps, grids = {}, {}
-    for name, file in files.items():
-        with suppress(OSError):  # a broken link is reported when it is read
-            stamps[name] = file.stamp()
-    kept = None
+    stamps, grids, kept = stamps_of(files), {}, None
     with suppress(InputError):  # a missing or damaged store is rebuilt
         kept = store_type.load(path)
         before = json.loads(kept.source)

@@ -1,6 +1,5 @@
 """A store of grids with a class for each, and its splits."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,9 +16,10 @@ from mrcnn.dataset.layout import check_classes, hold_out, is_for_validation, rea
 from mrcnn.dataset.store import Store
 from mrcnn.errors import InputError, require_choice
 from mrcnn.shapes.files import GRID_FORMAT, ShapeFile, find_shapes, list_entries
+from mrcnn.shapes.many import report_bad
 from mrcnn.signature import measured
 from mrcnn.storage import StrPath, reading
-from mrcnn.voxels.build import report_bad, voxelize_many
+from mrcnn.voxels.build import voxelize_many
 from mrcnn.voxels.frame import COARSE, FINE
 from mrcnn.voxels.grid import Voxels, describe_grid
 from mrcnn.voxels.settings import GridSettings
@@ -125,9 +125,7 @@ class VoxelDataset(Store):
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the grids, labels and split, whatever machine or folder they came from."""
-        about = json.dumps([self.coarse, self.fine, self.kind, self.classes]).encode()
-        arrays = np.stack([self.digests, self.labels, self.is_test])
-        return hashlib.sha256(about + arrays.tobytes()).hexdigest()[:16]
+        return self._fingerprint([self.coarse, self.fine, self.kind, self.classes], self.labels, self.is_test)
 
     def __getitem__(self, index: int) -> tuple[Voxels, int]:
         return self.voxels(index), int(self.labels[index])

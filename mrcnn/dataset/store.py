@@ -1,6 +1,7 @@
 """Many voxel grids of one kind, held as a few flat arrays of bits."""
 
 import hashlib
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -115,6 +116,10 @@ class Store:
     def as_dict(self) -> dict[str, Any]:
         """The fields by name. Unlike `dataclasses.asdict`, it copies no array."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _fingerprint(self, about: list[Any], *arrays: np.ndarray) -> str:
+        content = json.dumps(about).encode() + np.concatenate([self.digests, *arrays]).tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
 
     def save(self, path: StrPath) -> None:
         values = {name: value for name, value in self.as_dict().items() if name not in self.UNSAVED}

@@ -1,7 +1,5 @@
 """Parts with a label on each face."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -19,8 +17,8 @@ from mrcnn.faces.graph import Graph
 from mrcnn.faces.labels import class_names, read_labelled, splits_of, with_label_files
 from mrcnn.faces.part import FacedVoxels
 from mrcnn.shapes.files import find_files, find_shapes
+from mrcnn.shapes.many import read_each, report_bad
 from mrcnn.storage import StrPath
-from mrcnn.voxels.build import each_or_its_error, on_all_cores, report_bad
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.settings import GridSettings
 
@@ -107,9 +105,7 @@ class FaceDataset(FaceStore):
             raise InputError(f"{root}: holds no labels; put part.seg, with a class number a face, beside part.step")
 
         def read(sources: list[Any], settings: GridSettings) -> Any:
-            return on_all_cores(
-                partial(each_or_its_error, partial(read_labelled, settings=settings)), sources, progress
-            )
+            return read_each(partial(read_labelled, settings=settings), sources, progress)
 
         store, errors = voxelize_folder(root, parts, settings, cache, read, FaceStore)
         assert isinstance(store, FaceStore)
@@ -141,9 +137,7 @@ class FaceDataset(FaceStore):
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the grids, labels and split, whatever machine or folder they came from."""
-        about = json.dumps([self.coarse, self.fine, self.classes]).encode()
-        arrays = np.concatenate([self.digests, self.splits, self.labels])
-        return hashlib.sha256(about + arrays.tobytes()).hexdigest()[:16]
+        return self._fingerprint([self.coarse, self.fine, self.classes], self.splits, self.labels)
 
     def _renamed(self, classes: list[str]) -> "FaceDataset":
         numbers = np.array([classes.index(name) for name in self.classes], np.int32)

@@ -19,10 +19,10 @@ from mrcnn.faces.network import FaceNetwork, Surfaces
 from mrcnn.faces.part import Part, bodies_of, read_part
 from mrcnn.faces.training import FaceTrainer
 from mrcnn.inference import selected
+from mrcnn.shapes.many import read_each, report_bad
 from mrcnn.shapes.read import as_sources, is_one_shape, names_of
 from mrcnn.symmetries import voting_symmetries
 from mrcnn.trained import Trained
-from mrcnn.voxels.build import each_or_its_error, on_all_cores, report_bad
 from mrcnn.voxels.grid import representation
 from mrcnn.voxels.settings import GridSettings
 
@@ -90,8 +90,8 @@ class FaceModel(Trained):
     def _named(self, paths: Any, skip_bad: bool, progress: bool) -> Iterator[tuple[Any, ...]]:
         """Each name, part, kinds and probabilities. Parts go singly, so that no result can depend on another."""
         sources, errors = as_sources(paths), []
-        read = partial(each_or_its_error, partial(read_part, settings=GridSettings(self.coarse, self.fine)))
-        for name, part in zip(names_of(sources), on_all_cores(read, sources, progress), strict=True):
+        read = partial(read_part, settings=GridSettings(self.coarse, self.fine))
+        for name, part in zip(names_of(sources), read_each(read, sources, progress), strict=True):
             if isinstance(part, InputError):
                 errors.append(part)
             else:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mrcnn.dataset.cache import CACHE_WAY_OUT, VOXELIZER_VERSION, cache_folder
+from mrcnn.dataset.cache import CACHE_WAY_OUT, VOXELIZER_VERSION, cache_folder, stamps_of
 from mrcnn.errors import InputError
 from mrcnn.shapes.files import ShapeFile, find_shapes
+from mrcnn.shapes.many import report_bad
 from mrcnn.signature import signatures_of
 from mrcnn.storage import StrPath, atomic, load_arrays, reading, write_arrays, writing
-from mrcnn.voxels.build import report_bad
 from mrcnn.voxels.settings import GridSettings
 
 CONTENT = "search index"
@@ -48,7 +48,7 @@ def index_of(
         for module in filter(None, (model.network, model.dimensions)):
             key.update(b"".join(weights.numpy().tobytes() for weights in module.state_dict().values()))
     path = cache_folder(cache) / f"index-{key.hexdigest()[:16]}.npz"
-    stamps = {name: f"{name} {_stamp(file)}" for name, file in files.items()}
+    stamps = dict.fromkeys(files, "") | {name: f"{name} {stamp}" for name, stamp in stamps_of(files).items()}
     kept = {}
     with suppress(InputError), reading(path, CONTENT):  # a missing or damaged index is rebuilt
         index = load_arrays(path, CONTENT)
@@ -72,10 +72,3 @@ def _joined(signature: np.ndarray, embedding: np.ndarray, dimensions: Any) -> np
     if dimensions:
         return np.append(signature @ dimensions.metric.numpy(), BESIDE_DIMENSIONS * unit)
     return np.append(signature, unit)
-
-
-def _stamp(file: ShapeFile) -> list[int] | None:
-    try:
-        return file.stamp()
-    except OSError:  # a broken link is reported when it is read
-        return None

@@ -2,17 +2,16 @@
 
 import io
 import math
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from mrcnn.errors import InputError, require_choice
 from mrcnn.shapes.clouds import as_surface, sample_points
 from mrcnn.shapes.files import GRID_FORMAT, ShapeFile
+from mrcnn.shapes.many import MOST_IN_A_BATCH, on_all_cores, or_its_error
 from mrcnn.shapes.read import DEFAULT_RESOLUTION, Shape, as_source, describe, is_cad, read_shape, usual_up
-from mrcnn.storage import reading
 from mrcnn.voxels.blocks import two_levels
 from mrcnn.voxels.fill import solid_spans
 from mrcnn.voxels.frame import Frame
@@ -23,11 +22,7 @@ from mrcnn.voxels.pose import posed
 from mrcnn.voxels.settings import GridSettings
 from mrcnn.voxels.spans import surface_rows
 
-# The other formats' readers hold the GIL. Past this much work for them, processes repay their start.
-THREADED_FORMATS = ("off", "stl", "obj", "ply", "glb", "3mf", GRID_FORMAT)
-PROCESS_POOL_FILES, PROCESS_POOL_BYTES = 2000, 20_000_000
-MOST_IN_A_BATCH, CUDA_BATCH_BYTES = 16, 2**26
-T = TypeVar("T")
+CUDA_BATCH_BYTES = 2**26
 
 
 def voxelize(
@@ -71,54 +66,6 @@ def voxelize_many(
     return on_all_cores(work, sources, progress, gpu_batch=max(1, min(MOST_IN_A_BATCH, fitting)))
 
 
-def on_all_cores(
-    work: Callable[[Sequence[Any]], list[T]],
-    sources: Sequence[Any],
-    progress: bool,
-    gpu_batch: int = 0,
-    title: str = "voxelizing",
-) -> Iterator[T]:
-    """Yield in order what `work` makes of each source. It is given a few at a time."""
-    from joblib import Parallel, cpu_count, delayed
-    from tqdm import tqdm
-
-    sources = [as_source(source) for source in sources]
-    slow = [s for s in sources if isinstance(s, ShapeFile) and s.format not in THREADED_FORMATS and s.path.exists()]
-    heavy = len(slow) > PROCESS_POOL_FILES or sum(s.stamp()[0] for s in slow) > PROCESS_POOL_BYTES
-    batch = gpu_batch or max(1, min(MOST_IN_A_BATCH, len(sources) // (4 * cpu_count())))
-    pool = Parallel(
-        n_jobs=-1 if len(sources) > 1 else 1,
-        prefer="processes" if heavy and not gpu_batch else "threads",
-        return_as="generator",
-    )
-    with tqdm(total=len(sources), desc=title, unit="shape", disable=not progress or len(sources) < 2, delay=1) as bar:
-        for results in pool(delayed(work)(sources[i : i + batch]) for i in range(0, len(sources), batch)):
-            bar.update(len(results))
-            yield from results
-
-
-def each_or_its_error(read: Callable[[Any], T], sources: Sequence[Any]) -> list[T | InputError]:
-    return [_or_its_error(read, source) for source in sources]
-
-
-def _or_its_error(read: Callable[[Any], T], source: Any) -> T | InputError:
-    try:
-        with reading(describe(source), "shape"):
-            return read(source)
-    except InputError as error:
-        return error
-
-
-def report_bad(errors: Sequence[InputError], skip_bad: bool) -> None:
-    """Name every bad file: in an error, or in a warning when asked to go on without them."""
-    listing = "".join(f"\n  {error}" for error in errors)
-    if errors and not skip_bad:
-        advice = "mend them, or go on without them with skip_bad=True (--skip-bad)"
-        raise InputError(f"{len(errors)} file(s) cannot be used; {advice}:{listing}")
-    if errors:
-        warnings.warn(f"left out {len(errors)} file(s):{listing}", stacklevel=3)
-
-
 def read_for(source: Any, settings: GridSettings, frame: Frame | None = None) -> Shape:
     """The mesh or the points that stand for a source on this grid."""
     if frame and frame.pitch:
@@ -154,14 +101,14 @@ def _voxelize_batch(
     require_choice("device", device, ("cpu", "cuda"))
     read = partial(_read, settings=settings, frame=frame)
     if device == "cpu":
-        return [_finish(source, _or_its_error(read, source), settings, frame) for source in sources]
+        return [_finish(source, or_its_error(read, source), settings, frame) for source in sources]
     from numba import cuda
 
     if not cuda.is_available():
         raise InputError('device="cuda" needs an NVIDIA GPU and the cuda extra (numba-cuda)')
     from mrcnn.voxels.cuda import voxelize_on_gpu
 
-    results = each_or_its_error(read, sources)
+    results = [or_its_error(read, source) for source in sources]
     is_plain = not (frame and frame.is_in_units or settings.align or settings.stretch)
     shapes = {i: shape for i, shape in enumerate(results) if isinstance(shape, Shape) and is_plain}
     for i, grid in zip(shapes, voxelize_on_gpu(list(shapes.values()), settings), strict=True):

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from mrcnn.bits import WORD, count_bits, unpack, words_for
+from mrcnn.drawn import Drawn
 from mrcnn.errors import InputError, require_choice, require_integer
 from mrcnn.shapes.read import Shape
 from mrcnn.storage import StrPath, load_arrays, reading, write_arrays, write_bytes
@@ -44,7 +45,7 @@ def describe_grid(made: Any, between: str = " ") -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Voxels:
+class Voxels(Drawn):
     """A coarse grid, with a block of fine cells in each coarse cell that the surface passes through.
 
     Flat arrays unroll x fastest, then y, then z. All are held as bits and unpacked on access.
@@ -210,11 +211,6 @@ class Voxels:
         from mrcnn.plots.levels import plot_levels
 
         return plot_levels(self)
-
-    def _repr_png_(self) -> bytes:
-        from mrcnn.plots.style import to_png
-
-        return to_png(self.plot())
 
     def __repr__(self) -> str:
         return (
