@@ -606,8 +606,8 @@ judged.verdict.value_counts().reindex(VERDICTS, fill_value=0).to_frame()
 #
 # ## The other reading of Algorithm 2
 #
-# Everything above takes Grad-CAM of the refined grid, which [notebook 09](09_readings_of_algorithm_2.ipynb) finds better
-# on held-out training shapes. Notebook 02's experiment `stored` sweeps the grid as it is stored. Here are the
+# Everything above takes Grad-CAM of the refined grid, which [notebook 09](09_readings_of_algorithm_2.ipynb) finds
+# better on held-out training shapes. Notebook 02's experiment `stored` sweeps the grid as it is stored. Here are the
 # comparisons that depend on the reading, in points, over the architectures that have both sides.
 
 # %%

@@ -446,7 +446,8 @@ if "train" in split(tasks):
     two_level = training_sample(32, 4, count)
     epochs("dense 32³", training_sample(32, 1, count))
     epochs("MRCNN 32×4, random", two_level)
-    epochs("MRCNN 32×4, Grad-CAM", two_level, "gradcam")
+    epochs("MRCNN 32×4, Grad-CAM of the stored grid", two_level, "gradcam")
+    epochs("MRCNN 32×4, Grad-CAM of the refined grid", two_level, "gradcam-refined")
     if not study.is_quick:
         epochs("MRCNN 32×4, a tenth of the shapes", two_level.subset(spread(count, 64 * max(1, round(count / 640)))))
         few = 256 if on_gpu else 64  # these are slow enough that a few batches give their rate

@@ -15,9 +15,9 @@
 # %% [markdown]
 # # 9. Readings of Algorithm 2
 #
-# In notebook 04, the cells that Grad-CAM chooses give a lower accuracy than as many random ones. The paper
-# finds the opposite. It leaves several things open, so the fault could lie in our reading of it. This notebook
-# trains the other readings, and then looks for the cause. It never sees a test split.
+# The paper finds that the cells which Grad-CAM chooses do better than as many random ones, and notebook 04 does not.
+# It leaves several things open, so the fault could lie in the reading. This notebook trains the readings, of which the
+# best is the `paper` recipe's, and then looks for the cause. It never sees a test split.
 #
 # The `quick` profile trains one small example, and shows the committed results. The `paper` profile makes
 # them again, a row at a time, in `results/readings/`.
@@ -66,9 +66,9 @@ chosen = study.tasks_to_run(tasks, ("featurenet", "modelnet10"))
 #
 # Line 3 is $\gamma = \operatorname{3DGradCAM}(\vartheta_1(\Phi), \theta_1)$.
 #
-# - **The grid.** We read $\vartheta_1(\Phi)$ as the coarse grid as it is stored. It may be the *refined* one,
-#   with η in every boundary cell. That reads every fine block in order to choose 40 % of them, so it costs more
-#   than refining all.
+# - **The grid.** $\vartheta_1(\Phi)$ may be the coarse grid as it is *stored*, or the *refined* one, with η in
+#   every boundary cell. That reads every fine block in order to choose 40 % of them, so it costs more than
+#   refining all. The other readings and the controls have the stored grid, unless their name says otherwise.
 # - **The layer.** We take the last convolution that is 4³ or more. The *first* has a finer map.
 # - **The head.** Ours has dense layers. Grad-CAM averages gradients over places, which loses nothing only
 #   if the head *pools* over places too.
@@ -95,7 +95,7 @@ class Reading:
 
 
 READINGS = {
-    "ours": Reading(),
+    "stored grid": Reading(),
     "refined grid": Reading(refined=True),
     "first layer": Reading(first_layer=True),
     "refined grid, first layer": Reading(refined=True, first_layer=True),
@@ -178,7 +178,7 @@ def train(reading, data, recipe, seed):
 # refined cells gives the answer away there, and the network may learn to read it. So we measure the guess on
 # both splits. Then we **plant** an answer: each held-out shape is refined by the map of a wrong class, and we count
 # how often the network names that class. A network that trained on random cells is the control, since for it the
-# pattern never meant anything. It is planted by our reading's map, so it is a control for that reading only.
+# pattern never meant anything. It is planted by the stored grid's map, so it is a control for that reading only.
 #
 # `accuracy` is the mean over classes. The other three measures are shares of shapes, and do not compare with it.
 
@@ -214,7 +214,7 @@ def measure(reading, trainer, held):
 # %%
 example, short = Study().voxels(MRCNN_8), RECIPES["paper"].with_settings(epochs=3, batch_size=16)
 fit, held = fold(example, 0)
-for title, selection in {"ours": "gradcam", "refined grid": "gradcam-refined"}.items():
+for title, selection in {"stored grid": "gradcam", "refined grid": "gradcam-refined"}.items():
     plain = Trainer(fit, short.with_settings(selection=selection), 0, processor)
     for _ in plain.epochs():
         pass
@@ -258,7 +258,7 @@ if "featurenet" in chosen and featurenet:
 summary("featurenet")
 
 # %% [markdown]
-# **What it shows.** The refined grid beats our reading with every seed. Against random cells, it and the pooled head
+# **What it shows.** The refined grid beats the stored one with every seed. Against random cells, it and the pooled head
 # lead on average, but by less than the seeds differ. The first layer does not help. Any selection costs much against
 # all cells. With every seed, zones cost accuracy even when they are random, and so does refining the same cells in
 # every epoch.
@@ -270,13 +270,13 @@ summary("featurenet")
 # seeds score each of its 3,928 shapes once.
 
 # %%
-CONFIRMED = ("ours", "refined grid", "control: random cells")
+CONFIRMED = ("stored grid", "refined grid", "control: random cells")
 if "modelnet10" in chosen:
     furniture = Study("paper", modelnet10, output_dir=output_dir).voxels(MRCNN_32)
     compare("modelnet10", CONFIRMED, furniture, lambda seed: fold(furniture, seed), "shallow-max")
 summary("modelnet10")
 
 # %% [markdown]
-# **What it shows.** The refined grid gains a point over our reading, with every seed, and random cells still do a
+# **What it shows.** The refined grid gains a point over the stored one, with every seed, and random cells still do a
 # little better. A planted answer sways one or two shapes in a hundred. It sways the refined reading no less than
-# ours, so the leak does not explain the gap between the two.
+# the stored one, so the leak does not explain the gap between the two.
