@@ -12,6 +12,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -123,7 +124,7 @@ def _saved(record: Record, model: bytes, folder: Path) -> Record:
 
 def _compress(data: VoxelDataset) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
-        data.save(path := Path(scratch, "data.npz"))
+        replace(data, files={}).save(path := Path(scratch, "data.npz"))  # or it would measure every mesh
         return path.read_bytes()
 
 

@@ -31,9 +31,11 @@ class Ledger:
     def keep(self, name: str, key: dict[str, Any], **values: Any) -> None:
         """Save one row at once, in place of an earlier one with the same key."""
         hardware = {"device": describe_device(self.device), "threads": torch.get_num_threads()}
-        table, row = self.table(name), key | values | hardware | {"commit": current_commit()}
-        rows = pd.concat([table.drop(_rows_like(table, key).index), pd.DataFrame([row])], ignore_index=True)
-        Results(self.study).write_table(f"{self.folder}/{name}", rows.round(self.digits))
+        results, row = Results(self.study), key | values | hardware | {"commit": current_commit()}
+        with results.lock():
+            table = self.table(name)
+            rows = pd.concat([table.drop(_rows_like(table, key).index), pd.DataFrame([row])], ignore_index=True)
+            results.write_table(f"{self.folder}/{name}", rows.round(self.digits))
 
     def shown(self, name: str, *columns: str) -> pd.DataFrame:
         """This run's rows or, in the quick profile, the committed ones."""

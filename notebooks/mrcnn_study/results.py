@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -56,10 +57,14 @@ class Results:
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         write_text(self.study.results / f"{name}.csv", to_csv(table))
 
+    def lock(self) -> AbstractContextManager[object]:
+        """Held while a table is read and written back, since two notebooks may add to it at once."""
+        self.study.cache.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.study.cache / "results.lock")
+
     def add_rows(self, name: str, table: pd.DataFrame, identity: Sequence[str]) -> None:
         """Earlier rows stay, unless a new one equals them in the columns of `identity`."""
-        self.study.cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.study.cache / "results.lock"):  # two notebooks may write at once
+        with self.lock():
             if (self.folder / f"{name}.csv").exists():
                 table = pd.concat([self.table(name), table])[table.columns].astype(table.dtypes.to_dict())
             table = table.drop_duplicates("key", keep="last") if "key" in table else table
