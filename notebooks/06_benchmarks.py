@@ -28,7 +28,7 @@ output_dir: str = ""  # where results/ goes; empty is under build/, and "." rewr
 featurenet: str = ""  # a folder or zip of FeatureNet parts, to time as well
 device: str = "auto"  # of the training benchmarks
 step: str = ""  # folders or zips of STEP parts, with commas between, to time beside cascadio
-tasks: str = "voxelize,formats,train"
+tasks: str = "voxelize,cuda,formats,train"
 
 # %%
 import os
@@ -68,7 +68,7 @@ from mrcnn_study.study import Study, split
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 for task in split(tasks):
-    require_choice("a task", task, ("voxelize", "formats", "train"))
+    require_choice("a task", task, ("voxelize", "cuda", "formats", "train"))
 study = Study(profile, data, output_dir=output_dir)
 study
 
@@ -276,8 +276,8 @@ if "voxelize" in split(tasks):
         large = [torus(2_000_000, seed) for seed in (1, 2, 3)]
         in_memory("2 million triangles", large, sizes, budget)
     whole_data_set(study.title, study.source)
-    if cuda.is_available():
-        on_cuda()
+if "cuda" in split(tasks) and cuda.is_available():
+    on_cuda()
 noted()[["task", "tool", "value", "unit"]]
 
 # %% [markdown]
@@ -373,7 +373,9 @@ def training_sample(coarse, fine, count, solid=True):
     """So many training shapes, evenly over the classes."""
     everything, files = study.voxels(MRCNN_32).split("train"), find_shapes(study.source)
     chosen = everything.subset(spread(len(everything), count))
-    grids = [mrcnn.voxelize(files[name], coarse, fine, solid) for name in chosen.names]
+    grids = list(
+        voxelize_many([files[name] for name in chosen.names], GridSettings(coarse, fine, solid), progress=False)
+    )
     return mrcnn.VoxelDataset.from_voxels(grids, [chosen.classes[label] for label in chosen.labels])
 
 

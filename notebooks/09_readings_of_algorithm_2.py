@@ -271,6 +271,7 @@ summary("featurenet")
 
 # %%
 CONFIRMED = ("stored grid", "refined grid", "control: random cells")
+CONFIRMED += ("control: random cells, drawn once", "control: random zones")
 if "modelnet10" in chosen:
     furniture = Study("paper", modelnet10, output_dir=output_dir).voxels(MRCNN_32)
     compare("modelnet10", CONFIRMED, furniture, lambda seed: fold(furniture, seed), "shallow-max")

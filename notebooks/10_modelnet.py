@@ -16,14 +16,15 @@
 # # 10. ModelNet on cheap grids
 #
 # Two jobs that a CPU can afford, since their grids are small: the paper's claim about ModelNet40, and a
-# cross-validated search for a better recipe on ModelNet10.
+# cross-validated search for a better recipe on ModelNet10. A last round of long runs on both sets needs a GPU.
 #
 # The `quick` profile trains one small example, and shows the committed results. The `paper` profile makes
 # them again, a row at a time, in `results/cheap_grids/`.
 
 # %% tags=["parameters"]
 profile: str = "quick"  # "paper" also runs the tasks below: about three hours on one core
-tasks: str = "modelnet40,search,finalist"
+tasks: str = "modelnet40,search,finalist"  # and for a GPU: long10, long40, finalist40
+candidates: str = ""  # of the long runs, as in "deep,wide", so that several notebooks can share them; empty is all
 modelnet40: str = ""  # a folder or zip of ModelNet40 as point clouds, <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # a folder or zip of meshes; empty downloads it
 output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
@@ -31,28 +32,31 @@ resume: bool = False  # keep the rows that are there, and make only those that a
 device: str = "auto"  # or cpu, cuda, cuda:1
 
 # %%
+from functools import cache
+
 import numpy as np
 import pandas as pd
 
 import mrcnn
 from mrcnn.device import choose_device
-from mrcnn.errors import InputError
+from mrcnn.errors import InputError, require_choice
 from mrcnn.inference import accuracy, probabilities
 from mrcnn.recipe import RECIPES, Architecture
 from mrcnn.revoxelize import Revoxelizer
 from mrcnn.training import Trainer
 from mrcnn.voxels.grid import representation
 from mrcnn_study.ledger import Ledger
+from mrcnn_study.modelnet import OFFICIAL_COUNTS
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.probes import prepared
-from mrcnn_study.study import Study
+from mrcnn_study.study import Study, split
 from mrcnn_study.validation import FOLDS, fold, mean_class_accuracy, mean_class_loss
 
 pd.set_option("display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
 ledger = Ledger(study, "cheap_grids", processor, resume, digits=3)
-chosen = study.tasks_to_run(tasks, ("modelnet40", "search", "finalist"))
+chosen = study.tasks_to_run(tasks, ("modelnet40", "search", "finalist", "long10", "long40", "finalist40"))
 
 
 # %%
@@ -60,8 +64,12 @@ def voxelized(folder, coarse, fine, solid=True):
     return mrcnn.VoxelDataset.from_folder(folder, coarse, fine, solid, cache=study.cache / "voxels", progress=False)
 
 
-def trained(data, recipe, seed):
+def trained(data, recipe, seed, start=None):
+    """`start` is a network for other classes, whose weights are taken wherever they fit."""
     trainer = Trainer(data, recipe, seed, processor)
+    if start is not None:
+        own = trainer.network.state_dict()
+        trainer.network.load_state_dict(own | {k: v for k, v in start.state_dict().items() if v.shape == own[k].shape})
     for _ in trainer.epochs():
         pass
     return trainer
@@ -83,18 +91,24 @@ def about(trainer, data):
 # sphere. So few points fill no grid finer than 16×4. Nothing was chosen on this set: `paper` has its usual
 # `base-max`, and each row is one seed, scored once. With the meshes, notebooks 01 to 04 take `dataset=modelnet40`.
 
+
 # %%
+def keep_score_on_modelnet40(key, data, recipe):
+    trainer, test = trained(data.split("train"), recipe, key["seed"]), data.split("test")
+    scores = scores_of(trainer, test)
+    values = {
+        "accuracy": accuracy(scores.argmax(1), test.labels),
+        "class_mean": mean_class_accuracy(scores, test.labels),
+    }
+    if recipe.views > 1:
+        values["voted"] = accuracy(scores_of(trainer, test, recipe.views).argmax(1), test.labels)
+    ledger.keep("modelnet40", key, **values, n_test=len(test), **about(trainer, data))
+
+
 ROWS = [("paper", (8, 1)), ("paper", (8, 4)), ("paper", (16, 4)), ("default", (16, 4))]
 for name, grid in ROWS if "modelnet40" in chosen and modelnet40 else ():
     if ledger.is_wanted("modelnet40", **(key := {"recipe": name, "grid": representation(*grid), "seed": 0})):
-        data = voxelized(resolve(modelnet40), *grid)
-        trainer, test = trained(data.split("train"), RECIPES[name], seed=0), data.split("test")
-        scores = scores_of(trainer, test)
-        values = {
-            "accuracy": accuracy(scores.argmax(1), test.labels),
-            "class_mean": mean_class_accuracy(scores, test.labels),
-        }
-        ledger.keep("modelnet40", key, **values, n_test=len(test), **about(trainer, data))
+        keep_score_on_modelnet40(key, voxelized(resolve(modelnet40), *grid), RECIPES[name])
 ledger.shown("modelnet40", "recipe", "grid", "accuracy", "class_mean", "n_train", "n_test", "epochs")
 
 # %% [markdown]
@@ -145,15 +159,15 @@ CANDIDATES = {
 def voted(trainer, data):
     recipe = trainer.recipe
     if recipe.augment == "embedding":
-        return scores_of(trainer, data, views=8)
+        return scores_of(trainer, data, views=max(recipe.views, 8))
     meshes, gentler = Revoxelizer(data), recipe.with_settings(scale=recipe.scale / 2, shift=recipe.shift / 2)
     grids = [data, *(meshes.fresh(gentler, seed) for seed in range(3))]
     return np.mean([scores_of(trainer, each, views=2) for each in grids], axis=0)
 
 
-def validate(data, recipe, number):
+def validate(data, recipe, number, start=None):
     fit, held = fold(data, number)
-    trainer = trained(fit, recipe, seed=number)
+    trainer = trained(fit, recipe, number, start)
     votes = voted(trainer, held)
     return {
         "accuracy": mean_class_accuracy(scores_of(trainer, held), held.labels),
@@ -217,3 +231,65 @@ ledger.shown("finalist", "candidate", "grid", "accuracy", "voted", "ensemble", "
 # %% [markdown]
 # **What it shows.** It stays below notebook 02's `best`, which has 92.6 from one view and 93.3 by a vote. Once
 # more the dense grid does as well.
+#
+# ## Long runs
+#
+# On a GPU a candidate can have 32×4 and 100 epochs. Voxelizing again would keep the GPU waiting, so these stretch and
+# mirror the embedded grid. `deep` is notebook 02's `best`. `pretrained` first learns those thirty classes of ModelNet40
+# that ModelNet10 lacks, and so sees none of its shapes. All smooth their labels alike, so their log losses compare.
+
+# %%
+LONG = BOLD.with_settings(augment="embedding", mirror=True, crop=True, erase=0.5, label_smoothing=0.1)
+LONG = LONG.with_settings(batch_size=64, epochs=100, views=12)
+WIDE = LONG.with_settings(architecture=Architecture((128, 192, 256), "max", 2, 128, 128, 32, "multiscale"))
+DEEP = LONG.with_settings(architecture=Architecture((32, 64, 128, 192), "max", 2, 256, 32, 4), epochs=80)
+LONG_CANDIDATES = {
+    "deep": DEEP,
+    "deep-stretched": DEEP.with_settings(scale=0.4, balance=True),
+    "multiscale": LONG,
+    "wide": WIDE,
+    "wide-stretched": WIDE.with_settings(scale=0.4, balance=True),
+    "pretrained": DEEP,
+}
+for title in (titles := split(candidates) or tuple(LONG_CANDIDATES)):
+    require_choice("a candidate", title, LONG_CANDIDATES)
+
+
+@cache
+def start_of(title):
+    if title != "pretrained":
+        return None
+    if not modelnet40:
+        raise InputError("the candidate pretrained needs modelnet40")
+    others = voxelized(resolve(modelnet40), 32, 4)
+    others = others.subset(~np.isin(np.array(others.classes)[others.labels], list(OFFICIAL_COUNTS["modelnet10"])))
+    return trained(others, LONG_CANDIDATES[title].with_settings(epochs=30), seed=0).network
+
+
+def ranked(name):
+    rows = ledger.shown(name)
+    return rows.groupby("candidate")[["accuracy", "voted", "log_loss"]].mean().round(3) if len(rows) else None
+
+
+for title in titles if "long10" in chosen else ():
+    for number in range(FOLDS):
+        if ledger.is_wanted("long10", **(key := {"candidate": title, "fold": number})):
+            data = voxelized(Study("paper", modelnet10).source, 32, 4, solid=False)
+            ledger.keep("long10", key, **validate(data, LONG_CANDIDATES[title], number, start_of(title)))
+ranked("long10")
+
+# %% [markdown]
+# ModelNet40 is large enough for one fold to choose. Its winner is trained on the whole training split, and scored once.
+
+# %%
+for title in titles if "long40" in chosen and modelnet40 else ():
+    if title != "pretrained" and ledger.is_wanted("long40", **(key := {"candidate": title, "fold": 0})):
+        ledger.keep("long40", key, **validate(voxelized(resolve(modelnet40), 16, 4), LONG_CANDIDATES[title], 0))
+if "finalist40" in chosen and modelnet40:
+    if ranked("long40") is None:
+        raise InputError("the finalist is the winner of a search that has not run: set tasks to long40,finalist40")
+    winner = ranked("long40").log_loss.idxmin()
+    for grid in ((16, 4), (16, 1)):  # the dense baseline gets the same recipe
+        if ledger.is_wanted("modelnet40", **(key := {"recipe": winner, "grid": representation(*grid), "seed": 0})):
+            keep_score_on_modelnet40(key, voxelized(resolve(modelnet40), *grid), LONG_CANDIDATES[winner])
+ranked("long40")
