@@ -79,7 +79,7 @@ def test_a_cuda_graph_trains_like_plain_steps(parts, name, optimizer, rotate):
     for uses_graph in (True, False):
         recipe = RECIPES[name].with_settings(epochs=3, optimizer=optimizer, rotate=rotate, selection="random")
         trainer = Trainer(parts, recipe, 0, torch.device("cuda"))
-        trainer.has_custom_network = not uses_graph
+        trainer.can_record = uses_graph
         list(trainer.epochs())
         losses.append([row["loss"] for row in trainer.history])
     assert losses[0] == pytest.approx(losses[1], rel=0.03) and losses[0][-1] < losses[0][0]
