@@ -79,8 +79,9 @@ class Dimensions(nn.Module):
 def _are_alike(apart: Tensor, labels: Tensor, classes: int) -> Tensor:
     """(classes, classes): whether the parts of two are often about as near to the other class as to their own."""
     members, nearest = F.one_hot(labels, classes).float(), least_of_each_class(apart, labels, classes)
-    close_calls = members.T @ (CLOSE_CALL * nearest <= nearest.gather(1, labels[:, None])).float()
     parts = members.sum(0)
+    is_close = (CLOSE_CALL * nearest <= nearest.gather(1, labels[:, None])) & (parts[labels, None] > 1)
+    close_calls = members.T @ is_close.float()
     return (close_calls + close_calls.T >= CONFUSED * (parts[:, None] + parts)).fill_diagonal_(True)
 
 
@@ -103,9 +104,14 @@ def _limit(apart: Tensor, labels: Tensor) -> Tensor:
 
 
 def _judged_as_new(signatures: Tensor, labels: Tensor) -> Tensor:
-    """(m, m): how far each part is from the others, by a metric that it had no share in. Its copies do not count."""
+    """(m, m): how far each part is from the others, by a metric that it had no share in.
+
+    Its copies do not count, unless its class holds nothing else.
+    """
     apart, folds = torch.empty(len(labels), len(labels)), torch.arange(len(labels)) % FOLDS
     for fold in range(FOLDS):
         placed = signatures @ _metric(signatures[folds != fold], labels[folds != fold])
         apart[folds == fold] = distances(placed[folds == fold], placed)
-    return apart.masked_fill(distances(signatures, signatures) < 1e-3, torch.inf)
+    is_copy = distances(signatures, signatures) < 1e-3
+    is_copy &= ((labels[:, None] == labels) & ~is_copy).any(1, keepdim=True)
+    return apart.masked_fill(is_copy.fill_diagonal_(True), torch.inf)

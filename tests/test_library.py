@@ -107,6 +107,15 @@ def test_classes_of_a_small_hole_are_left_to_the_network_and_cost_the_gauges_not
     assert scores.argmax(1).tolist() == labels[120:].tolist()
 
 
+def test_classes_that_each_hold_copies_of_one_washer_are_told_apart_beside_the_gauges():
+    meshes = [mesh for family in GAUGES.values() for mesh in some(family, 12)]
+    washer = some(WASHERS["M4"], 1)[0]
+    meshes += [washer.copy().apply_scale(scale).apply_translation([n, 0, 0]) for scale in (1, 2.5) for n in range(12)]
+    signatures, labels = torch.from_numpy(measured(meshes)), np.repeat(np.arange(5), 12)
+    scores, _ = dimensions_of(signatures, labels, 5, errors_by_shape=24)(torch.zeros(60, 5), signatures)
+    assert scores.argmax(1).tolist() == labels.tolist()
+
+
 def test_a_saved_data_set_keeps_its_dimensions_without_its_meshes(gauges, tmp_path):
     data = mrcnn.VoxelDataset.from_folder(write_families(tmp_path / "in", GAUGES, 16, 2), 8)
     data.save(tmp_path / "set.npz")
