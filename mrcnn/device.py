@@ -17,7 +17,7 @@ from mrcnn.errors import InputError
 
 CPU = torch.device("cpu")
 CHUNK_CELLS = {"cpu": 2**20, "cuda": 2**22}  # coarse cells in a pass that needs less memory than a training step
-MAX_CHUNK_SHAPES = 1024
+MAX_CHUNK_SHAPES = 128  # on small grids, more would outweigh a step
 WARM_UP_CALLS = 3
 T = TypeVar("T")
 

@@ -233,3 +233,10 @@ def test_what_does_not_fit_is_extrapolated_close_to_the_truth(parts_folder):
     peak, resident, how = cells["measure_or_extrapolate"](data, 12, limit=1e7)
     assert how.startswith("torch CPU allocations, extrapolated") and resident == 64**3 // 8 + 8
     assert peak == pytest.approx(training_peak(data, recipe, torch.device("cpu"))[0], rel=0.2)
+
+
+def test_the_peak_of_an_epoch_on_a_small_grid_does_not_grow_with_the_data(parts):
+    recipe = RECIPES["paper"].with_settings(batch_size=64)
+    samples = (parts.subset([i % len(parts) for i in range(count)]) for count in (128, 640))
+    few, many = (training_peak(sample, recipe, torch.device("cpu"))[0] for sample in samples)
+    assert many < 1.2 * few
