@@ -46,6 +46,7 @@ check_parameters(globals())
 study = Study(profile, data, "" if profile == "quick" else "modelnet10", output_dir)
 reference = Results(Study("paper"), of_reference=True)
 runs = reference.runs[reference.runs.key.isin(path.stem for path in reference.path("weights").iterdir())]
+runs = runs.sort_values("stage", kind="stable").drop_duplicates(["architecture", "representation"])  # a final first
 classes = reference.about["classes"]
 runs[["architecture", "representation", "seed", "test_accuracy", "n_test", "device", "commit"]].round(2)
 

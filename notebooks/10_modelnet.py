@@ -88,8 +88,8 @@ def about(trainer, data):
 #
 # The paper says that the method classifies ModelNet40, and gives no number. Our copy has all 12,311 shapes and
 # the official split, but as **1,024 points** each and not as meshes, rounded to steps of 1/127.5 of the unit
-# sphere. So few points fill no grid finer than 16×4. Nothing was chosen on this set: `paper` has its usual
-# `base-max`, and each row is one seed, scored once. With the meshes, notebooks 01 to 04 take `dataset=modelnet40`.
+# sphere. So few points fill no grid finer than 16×4. Nothing was chosen for these rows: `paper` has its usual
+# `base-max`, and each is one seed, scored once. With the meshes, notebooks 01 to 04 take `dataset=modelnet40`.
 
 
 # %%
@@ -259,9 +259,7 @@ for title in (titles := split(candidates) or tuple(LONG_CANDIDATES)):
 def start_of(title):
     if title != "pretrained":
         return None
-    if not modelnet40:
-        raise InputError("the candidate pretrained needs modelnet40")
-    others = voxelized(resolve(modelnet40), 32, 4)
+    others = voxelized(resolve(modelnet40), 32, 4).split("train")  # sparse at that size, but the grids must agree
     others = others.subset(~np.isin(np.array(others.classes)[others.labels], list(OFFICIAL_COUNTS["modelnet10"])))
     return trained(others, LONG_CANDIDATES[title].with_settings(epochs=30), seed=0).network
 
@@ -273,7 +271,8 @@ def ranked(name):
 
 for title in titles if "long10" in chosen else ():
     for number in range(FOLDS):
-        if ledger.is_wanted("long10", **(key := {"candidate": title, "fold": number})):
+        key = {"candidate": title, "fold": number}
+        if (modelnet40 or title != "pretrained") and ledger.is_wanted("long10", **key):
             data = voxelized(Study("paper", modelnet10).source, 32, 4, solid=False)
             ledger.keep("long10", key, **validate(data, LONG_CANDIDATES[title], number, start_of(title)))
 ranked("long10")
@@ -286,8 +285,8 @@ for title in titles if "long40" in chosen and modelnet40 else ():
     if title != "pretrained" and ledger.is_wanted("long40", **(key := {"candidate": title, "fold": 0})):
         ledger.keep("long40", key, **validate(voxelized(resolve(modelnet40), 16, 4), LONG_CANDIDATES[title], 0))
 if "finalist40" in chosen and modelnet40:
-    if ranked("long40") is None:
-        raise InputError("the finalist is the winner of a search that has not run: set tasks to long40,finalist40")
+    if missing := set(LONG_CANDIDATES) - {"pretrained", *ledger.table("long40").get("candidate", ())}:
+        raise InputError(f"the finalist is the winner of the task long40, which lacks {', '.join(sorted(missing))}")
     winner = ranked("long40").log_loss.idxmin()
     for grid in ((16, 4), (16, 1)):  # the dense baseline gets the same recipe
         if ledger.is_wanted("modelnet40", **(key := {"recipe": winner, "grid": representation(*grid), "seed": 0})):
