@@ -320,7 +320,7 @@ if len(ledger.shown("sizes")) and len(ledger.shown("memory")):
 # %% [markdown]
 # **What it shows.** The default recipe learns every hole that its grid can hold, for the memory of dense 32³;
 # at 1 % the cells of the wall close the hole. Each dense grid needs a hole of about four of its own cells.
-# The method as published has the fine cells, yet does hardly better than its coarse grid alone.
+# The method as published has the same fine cells, yet needs a hole twice as wide, and does not always learn that.
 #
 # ## Other families of parts
 #
