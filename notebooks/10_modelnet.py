@@ -16,7 +16,8 @@
 # # 10. ModelNet on cheap grids
 #
 # Two jobs that a CPU can afford, since their grids are small: the paper's claim about ModelNet40, and a
-# cross-validated search for a better recipe on ModelNet10. A last round of long runs on both sets needs a GPU.
+# cross-validated search for a better recipe on ModelNet10. A last round of long runs on both sets needs a
+# GPU, and has no committed results.
 #
 # The `quick` profile trains one small example, and shows the committed results. The `paper` profile makes
 # them again, a row at a time, in `results/cheap_grids/`.
