@@ -22,6 +22,7 @@ QUEUED, EDGE_HASHES, FACE_HASHES, INNER_CELLS, PROBES, IS_SPREADING = COLUMNS = 
 _BELOW_THE_SIGN = 2**63 - 1
 
 
+@cuda.jit(device=True)
 def _set_bits(bits: Any, word: int, mask: int) -> None:
     if bits[word] & mask != mask:  # most cells are set many times, and a read is cheaper
         cuda.atomic.or_(bits, word, mask)
@@ -30,7 +31,9 @@ def _set_bits(bits: Any, word: int, mask: int) -> None:
 @cache
 def _on_device(function: Any) -> Any:
     """A function of the CPU's as a device function, and so too all of ours that it calls."""
-    plain = _set_bits if function is cpu_bits.set_bits else getattr(function, "py_func", function)
+    if function is cpu_bits.set_bits:  # no copy: the simulator's threads would race to swap `cuda` in its globals
+        return _set_bits
+    plain = getattr(function, "py_func", function)
     named = {name: plain.__globals__.get(name) for name in plain.__code__.co_names}
     callees = {name: _on_device(f) for name, f in named.items() if getattr(f, "__module__", "").startswith("mrcnn.")}
     return cuda.jit(device=True)(types.FunctionType(plain.__code__, plain.__globals__ | callees, plain.__name__))
