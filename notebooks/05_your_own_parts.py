@@ -31,7 +31,7 @@ align: bool = False  # turn each part to its own axes, for parts that may lie an
 device: str = "auto"  # or cpu, cuda, cuda:1
 output_dir: str = "build/own-parts"  # the model goes here, and results/library/; "." rewrites the reference
 measure: bool = False  # make the table of awkward libraries again: about four minutes on one core
-kicad: str = ""  # a folder that holds KiCad's *.3dshapes: make its table again, in about 25 minutes on one core
+kicad: str = ""  # a folder that holds KiCad's *.3dshapes: make its table again, in about half an hour on one core
 
 # %%
 from dataclasses import replace
