@@ -23,7 +23,7 @@
 # them again, a row at a time, in `results/readings/`.
 
 # %% tags=["parameters"]
-profile: str = "quick"  # "paper" also runs the tasks below: about two hours on one core
+profile: str = "quick"  # "paper" also runs the tasks below: three hours or more on one core
 tasks: str = "featurenet,modelnet10"
 featurenet: str = ""  # a folder or zip of FeatureNet's parts, as <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # likewise; empty downloads it
@@ -280,4 +280,5 @@ summary("modelnet10")
 # %% [markdown]
 # **What it shows.** The refined grid gains a point over the stored one, with every seed, and random cells still do a
 # little better. A planted answer sways one or two shapes in a hundred. It sways the refined reading no less than
-# the stored one, so the leak does not explain the gap between the two.
+# the stored one, so the leak does not explain the gap between the two. Nor do zones or repetition alone: unlike on
+# FeatureNet, both controls come close to random cells, and beat the stored grid with every seed.
