@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import tempfile
+import threading
 import uuid
 import zipfile
 import zlib
@@ -19,6 +20,8 @@ from mrcnn.errors import InputError, WriteError
 StrPath = str | os.PathLike[str]
 FORMAT_VERSIONS = {"model": 4, "voxel grid": 2, "voxel store": 2, "voxel data set": 3}  # and 1 for everything else
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# numpy reads an array's header with `ast`, which some releases of Python 3.11 and 3.12 fail to share among threads.
+_ONE_READER = threading.Lock()
 
 
 @contextmanager
@@ -110,6 +113,6 @@ def write_arrays(
 def load_arrays(source: StrPath | IO[bytes], content: str) -> dict[str, Any]:
     """Header fields and arrays in one dictionary. Call it inside `reading`."""
     source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
-    with np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:  # type: ignore[arg-type]
+    with _ONE_READER, np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:  # type: ignore[arg-type]
         fields = parse_header(content, archive["header"].tobytes().decode())
         return fields | {name: archive[name] for name in archive.files if name != "header"}
