@@ -5,7 +5,7 @@ import re
 import warnings
 import zipfile
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -51,14 +51,18 @@ NAMED_AT_MOST = 20
 
 @dataclass(frozen=True)
 class ShapeFile:
-    """A file on disk, or a member of the zip at `path`."""
+    """A file on disk, or a member of the zip at `location`."""
 
-    path: Path
+    location: StrPath  # text where there are many: making a `Path` takes longer than asking for a file's stamp
     member: str = ""
     fault: str = ""  # why it cannot be read, if its folder or zip already shows that
 
     def __str__(self) -> str:
         return str(self.path / self.member)
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(self.location)
 
     @property
     def format(self) -> str:
@@ -69,7 +73,7 @@ class ShapeFile:
         if self.member:
             entry = _archive(self.path).getinfo(self.member)
             return [entry.file_size, entry.CRC]
-        status = self.path.stat()
+        status = os.stat(self.location)  # noqa: PTH116
         return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
     def open(self) -> IO[bytes]:
@@ -138,8 +142,8 @@ def find_files(root: StrPath) -> dict[str, ShapeFile]:
     """Every file under a folder or in a zip, by relative name."""
     root = Path(root).expanduser()
     names = [name for name in list_entries(root) if not name.endswith("/")]
-    members = {} if root.is_dir() else _members(root)
-    return {name: members.get(name) or ShapeFile(root / name) for name in names}
+    members, folder = {} if root.is_dir() else _members(root), os.path.join(root, "")  # noqa: PTH118
+    return {name: members.get(name) or ShapeFile(folder + name) for name in names}
 
 
 def find_shapes(root: StrPath) -> dict[str, ShapeFile]:
