@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from mrcnn.networks import MRCNN
 from mrcnn.recipe import ARCHITECTURES, SMALL_SET, Recipe
 from mrcnn.schedule import Schedule, make_optimizer
 from mrcnn.selection import Rule, make_score, select
+from mrcnn.winograd import Winograd
 
 
 class Trainer:
@@ -52,7 +53,7 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self.has_custom_network = coarse_network is not None
         self.can_record = device.type == "cuda" and coarse_network is rule is None  # a user's code may not allow it
-        self.halves_on_cpu = coarse_network is None and _suits_cpu_bfloat16(data, recipe)
+        self.suits_cpu_shortcuts = coarse_network is None and _suits_cpu_shortcuts(data, recipe)
         self.hits = torch.zeros(len(data), dtype=torch.bool, device=device)  # of each shape's latest view
 
     @property
@@ -65,7 +66,7 @@ class Trainer:
         for epoch in range(len(self.history), self.schedule.epochs):  # line 2
             with self._epoch(epoch) as losses:
                 if epoch >= self.recipe.pretraining_epochs:  # line 1: until then, no cell is refined
-                    with mixed_precision(self.device, self.halves_on_cpu):
+                    with self._quickly():
                         select(self.feed.resident, self.score, salt=self.schedule.seed_of(epoch))  # line 3
                 self.network.train()
                 for shapes, rate in self.schedule.steps(epoch, self.feed.pool, self.device):
@@ -78,7 +79,7 @@ class Trainer:
         batch, labels = self.feed.resident.batch(shapes), self.feed.resident.labels[shapes]
         with mixed_precision(self.device):
             embedded = self.feed.view(batch, self.network)  # line 4
-        with mixed_precision(self.device, self.halves_on_cpu):
+        with self._quickly():
             logits = self.network.coarse(embedded)
         self.hits[shapes] = logits.argmax(1) == labels
         return self._learn(logits, labels)
@@ -90,6 +91,13 @@ class Trainer:
         self.optimizer.step()
         self.optimizer.zero_grad()
         return losses.detach()
+
+    @contextmanager
+    def _quickly(self) -> Iterator[None]:
+        """The coarse network in bfloat16 or, on a CPU without that, with fewer multiplications."""
+        is_long_on_cpu = self.suits_cpu_shortcuts and self.device.type == "cpu"
+        with mixed_precision(self.device, is_long_on_cpu), Winograd() if is_long_on_cpu else nullcontext():
+            yield
 
     def _make_feed(self, recipe: Recipe) -> Any:
         if recipe.augment == "voxels":
@@ -137,7 +145,7 @@ def _fit_to(data: VoxelDataset, recipe: Recipe, coarse_network: nn.Module | None
     return recipe.sized_for(len(data))
 
 
-def _suits_cpu_bfloat16(data: VoxelDataset, recipe: Recipe) -> bool:
+def _suits_cpu_shortcuts(data: VoxelDataset, recipe: Recipe) -> bool:
     """Long runs of the paper's networks. Others may convolve 2³ cells, for which oneDNN gives wrong gradients."""
     is_of_paper = recipe.architecture in ARCHITECTURES.values() and recipe.architecture.family != "multiscale"
     return is_of_paper and data.coarse >= 8 and len(data) > SMALL_SET
