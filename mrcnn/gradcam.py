@@ -15,7 +15,7 @@ MIN_MAP_SIDE = 4
 
 
 class GradCAM:
-    """The paper's map γ with a network's current weights: coarse grids (B, 1, c, c, c) -> (B, c, c, c)."""
+    """The map γ of stored grids, with a network's current weights: (B, 1, c, c, c) -> (B, c, c, c)."""
 
     def __init__(self, network: MRCNN, label: int | None = None) -> None:
         self.network, self.label = network, label
@@ -33,7 +33,7 @@ class GradCAM:
 
 
 class RefinedGradCAM(GradCAM):
-    """The other reading of Algorithm 2: γ of the grid with η in every boundary cell, from a batch of them all."""
+    """Line 3 of Algorithm 2: γ of the grid with η in every boundary cell, from a batch of them all."""
 
     def __call__(self, whole: Batch) -> Tensor:  # type: ignore[override]
         with mixed_precision(whole.grid.device):

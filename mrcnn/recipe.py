@@ -52,11 +52,11 @@ ARCHITECTURES = {
 class Recipe:
     """Settings of `mrcnn.train`. Those left at None or "auto" follow the data.
 
-    A field's own default is the paper's method; `RECIPES["default"]` is what `train` starts from.
+    The fields' own defaults are a plain MRCNN; `RECIPES["default"]` is what `train` starts from.
     """
 
     architecture: Architecture = field(default_factory=Architecture)
-    selection: str = "gradcam"
+    selection: str = "gradcam"  # of the grid as it is stored; "gradcam-refined" has η in every boundary cell
     fraction: float = 0.4  # of each shape's own boundary cells
     epochs: int | None = None  # Grad-CAM's pretraining included
     batch_size: int | None = None
@@ -149,5 +149,5 @@ RECIPES = {
         augment="voxels",
     ),
     # The method as published. The paper names no optimizer, schedule or augmentation: these are ours.
-    "paper": Recipe(epochs=30, mirror=True, rotate="none"),
+    "paper": Recipe(selection="gradcam-refined", epochs=30, mirror=True, rotate="none"),
 }

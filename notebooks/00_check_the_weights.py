@@ -45,12 +45,14 @@ pd.set_option("display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 study = Study(profile, data, "" if profile == "quick" else "modelnet10", output_dir)
 reference = Results(Study("paper"), of_reference=True)
-runs, classes = reference.runs.query("stage == 'weights'"), reference.about["classes"]
+runs = reference.runs[reference.runs.key.isin(path.stem for path in reference.path("weights").iterdir())]
+runs = runs.sort_values("stage", kind="stable").drop_duplicates(["architecture", "representation"])  # a final first
+classes = reference.about["classes"]
 runs[["architecture", "representation", "seed", "test_accuracy", "n_test", "device", "commit"]].round(2)
 
 # %% [markdown]
-# Table 2's own runs took place on a GPU, and their weights were not kept. These are one more refit of each row,
-# by notebook 02 with `parts=weights`. So they lie near the table's means, and not on them.
+# An MRCNN's model is seed 0 of its row in Table 2. The dense rows' own weights were not kept, so theirs are one more
+# refit, by notebook 02 with `parts=weights`. Each is one run, and lies near the table's mean of three, not on it.
 #
 # ## The test shapes
 #

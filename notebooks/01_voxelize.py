@@ -30,7 +30,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty is under build/, a
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, refined, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, stored, controls, finals, best, search
 subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 
 # %%

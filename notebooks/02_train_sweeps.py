@@ -30,7 +30,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty is under build/, a
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, refined, controls, finals, best, search, weights
+parts: str = ""  # which experiments: of sweep, ablation, stored, controls, finals, best, search, weights
 subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 grids: str = ""  # grids of your own to add, such as "16x8,16x1"
 fractions: str = ""  # shares of refined cells to add on 32×4, such as "0.2,0.8"
@@ -59,7 +59,7 @@ from torch.nn import functional as F
 import mrcnn
 from mrcnn.device import CPU
 from mrcnn.errors import InputError
-from mrcnn.gradcam import GradCAM
+from mrcnn.gradcam import RefinedGradCAM
 from mrcnn.plots.render import render, show, two_tone
 from mrcnn.plots.style import VERMILION, Picture
 from mrcnn.recipe import RECIPES, Architecture, Recipe
@@ -95,7 +95,8 @@ tiny = mrcnn.VoxelDataset.from_voxels(tiny_grids, ["flange", "plate", "wedge"])
 torch.manual_seed(0)
 convolutions = nn.Sequential(nn.Conv3d(1, 4, 3, padding=1), nn.Tanh(), nn.AvgPool3d(2), nn.Conv3d(4, 8, 3, padding=1))
 head = nn.Sequential(nn.Tanh(), nn.Flatten(), nn.Linear(8 * 4**3, 3))
-recipe = Recipe(epochs=10, batch_size=3, learning_rate=0.01, weight_decay=0, label_smoothing=0, rotate="none")
+recipe = RECIPES["paper"].with_settings(epochs=10, batch_size=3, learning_rate=0.01)
+recipe = recipe.with_settings(weight_decay=0, label_smoothing=0, mirror=False)
 trainer = Trainer(tiny, recipe, seed=0, device=CPU, coarse_network=nn.Sequential(convolutions, head))
 network = trainer.network.double()
 
@@ -173,7 +174,8 @@ sections(coarse_grid=batch.grid.double(), change_made_by_η=embedded - batch.gri
 # %% [markdown]
 # ## Grad-CAM
 #
-# Let $A^k$ be the channels of the last convolution, with $Z$ places each, and $y$ the score of a class.
+# The coarse network sees the grid with η in every boundary cell. Let $A^k$ be the channels of its last convolution,
+# with $Z$ places each, and $y$ the score of a class.
 # Grad-CAM weighs each channel by its mean gradient, and interpolates the sum to the coarse grid:
 #
 # $$\alpha_k = \frac{1}{Z} \sum_{\text{places}} \frac{\partial y}{\partial A^k}, \qquad
@@ -181,12 +183,13 @@ sections(coarse_grid=batch.grid.double(), change_made_by_η=embedded - batch.gri
 #
 # We take the *predicted* class: with the true one, the pattern of refined cells would tell the network
 # the answer. We also leave out the usual final ReLU, since we only rank cells, and its zeros would tie.
+# The paper could also mean the grid as it is stored, which [does worse](09_readings_of_algorithm_2.ipynb).
 
 
 # %%
 def gradcam(network, voxels):
     convolutions, head = network.coarse
-    features = convolutions(embed(network, voxels, cells=[]))  # (1, channels, 4, 4, 4)
+    features = convolutions(embed(network, voxels, np.flatnonzero(voxels.boundary)))  # (1, channels, 4, 4, 4)
     (gradient,) = torch.autograd.grad(head(features).max(), features)
     alpha = gradient.mean(dim=(2, 3, 4), keepdim=True)
     gamma = (alpha * features).sum(dim=1, keepdim=True)
@@ -201,7 +204,7 @@ def salient_zones(network, voxels, fraction=0.4):
 
 # %%
 gamma = gradcam(network, voxels)
-torch.testing.assert_close(GradCAM(network)(batch.grid).flatten(), gamma, rtol=1e-5, atol=1e-8)
+torch.testing.assert_close(RefinedGradCAM(network)(batch).flatten(), gamma, rtol=1e-5, atol=1e-8)
 zones = torch.zeros(8**3).index_fill(0, torch.tensor(salient_zones(network, voxels)), 1)
 sections(boundary_cells=torch.tensor(voxels.boundary).double(), γ=gamma, salient_zones=zones)
 
@@ -260,6 +263,7 @@ START = Recipe(selection="all", epochs=40, mirror=True, crop=True, scale=0.25, r
 DEEP = Architecture((32, 64, 128, 192), convolutions=2, hidden=256, fine_width=32, channels=4)
 # FeatureNet's parts fill the grid, so they are turned, and not scaled or shifted.
 CUBES = START.with_settings(epochs=12, batch_size=128, rotate="quarter", scale=0, shift=0)
+STORED = RECIPES["paper"].with_settings(selection="gradcam")
 
 
 def candidate(start=START, *, dataset="modelnet10", solid=False, seeds=2, **changes):
@@ -279,7 +283,7 @@ CANDIDATES = {
     "deep": candidate(seeds=1, architecture=DEEP),
     "deep-long": candidate(seeds=1, architecture=DEEP, balance=False, erase=0.5, epochs=80),
     "paper-wider-shift": candidate(
-        RECIPES["paper"], solid=True, seeds=3, architecture="wide-avg", balance=False, crop=True, shift=1 / 8, epochs=40
+        STORED, solid=True, seeds=3, architecture="wide-avg", balance=False, crop=True, shift=1 / 8, epochs=40
     ),
     "features-base": candidate(CUBES, dataset="featurenet", solid=True, seeds=1),
     "features-deep": candidate(CUBES, dataset="featurenet", solid=True, seeds=1, architecture=DEEP),
@@ -291,13 +295,14 @@ SHIPPED = candidate(balance=False, epochs=60, views=1)  # mrcnn.pretrained(): sm
 # %% [markdown]
 # The **sweep** trains each architecture on each representation, on 85 % of the training split. The
 # other 15 % decide which architecture the **finals** refit for Table 2; the test split decides nothing.
-# The **ablation** swaps Grad-CAM for a random 40 %, and for all cells, and **refined** for its other reading. The
-# **controls** are VoxNet's layers, point clouds, and the recipe of the pretrained model. The **weights** are one
-# more refit of each `paper` row, whose model is kept so that readers can check it.
+# The **ablation** swaps Grad-CAM for a random 40 %, and for all cells, and **stored** for Grad-CAM of the stored grid.
+# The **controls** are VoxNet's layers, point clouds, and the recipe of the pretrained model. Seed 0 of a `paper` row's
+# refits keeps its model, so that readers can check it. The reference's dense refits kept none, so **weights**
+# repeats them.
 
 
 # %% tags=["plan"]
-def paper_run(settings, stage, architecture, seed, selection="gradcam"):
+def paper_run(settings, stage, architecture, seed, selection=study.recipe.selection):
     recipe = study.recipe.with_settings(architecture=architecture, selection=selection)
     # Fig. 7 and the deletion test look inside the first 32×4 runs.
     is_first = seed == 0 and architecture == study.chosen_architectures[0]
@@ -318,7 +323,7 @@ def runs_of(seed):
         for selection in ("random", "all"):
             yield "ablation", paper_run(MRCNN_32, "sweep", architecture, seed, selection)
         for settings in (MRCNN_8, MRCNN_32):
-            yield "refined", paper_run(settings, "sweep", architecture, seed, "gradcam-refined")
+            yield "stored", paper_run(settings, "sweep", architecture, seed, "gradcam")
     yield "controls", paper_run(DENSE_32, "final", "voxnet", seed)
     yield "controls", paper_run(grid(8, 4, points=10_000), "sweep", "base-max", seed)
     yield "controls", candidate_run(SHIPPED, "final", "shipped", "base-max", seed)
@@ -337,7 +342,8 @@ def finals(winners):
     if "finals" in study.chosen_experiments:
         refits += [paper_run(settings, "final", name, seed) for settings, name in rows for seed in study.chosen_seeds]
     if "weights" in study.chosen_experiments:
-        refits += [paper_run(settings, "weights", name, 0) for settings, name in [(DENSE_32, "voxnet"), *rows]]
+        dense = [(settings, name) for settings, name in [(DENSE_32, "voxnet"), *rows] if settings.fine == 1]
+        refits += [paper_run(settings, "weights", name, 0) for settings, name in dense]
     return refits
 
 
@@ -452,7 +458,7 @@ if study.is_quick and not (study.is_trial or dry_run or only_finished):
 
 # %%
 for record in records:
-    if record.embeddings and record.selection == "gradcam":
+    if record.embeddings and record.selection == study.recipe.selection:
         display(results.write_figure("fig5", diagrams.figure_5(results.examples(32, 4), record)))
 
 # %% [markdown]

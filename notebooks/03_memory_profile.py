@@ -27,7 +27,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty is under build/, a
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, refined, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, stored, controls, finals, best, search
 subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 device: str = "auto"  # or cpu, cuda, cuda:1
 batch_size: int = 0  # 0 is the profile's: 16 for quick, 64 for paper
@@ -128,6 +128,7 @@ for sample in samples:
     rows[representation(sample.coarse, sample.fine)] = {
         "coarse": sample.coarse,
         "fine": sample.fine,
+        "selection": recipe.selection if sample.fine > 1 else "none",
         "batch_size": size,
         "peak_bytes": peak,
         "resident_bytes": round(resident * training_shapes),

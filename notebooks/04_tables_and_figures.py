@@ -30,7 +30,7 @@ output_dir: str = ""  # where results/ and figures/ go; empty is under build/, a
 epochs: int = 0  # these four override the profile, and make the run a trial in build/trial/
 seeds: int = 0
 architectures: str = ""  # such as "base-max,wide-avg"
-parts: str = ""  # which experiments: of sweep, ablation, refined, controls, finals, best, search
+parts: str = ""  # which experiments: of sweep, ablation, stored, controls, finals, best, search
 subset: bool = False  # only the 4,827 ModelNet10 meshes that the reference has, of the official 4,899
 
 # %%
@@ -57,7 +57,7 @@ from mrcnn_study import diagrams, voxel_figures
 from mrcnn_study.examples import snapshot_epochs
 from mrcnn_study.intervals import DRAWS, Estimate, accuracy_draws, resampling_weights
 from mrcnn_study.parameters import check_parameters
-from mrcnn_study.records import best_architectures, main_sweep
+from mrcnn_study.records import AS_PUBLISHED, best_architectures, main_sweep
 from mrcnn_study.results import Results
 from mrcnn_study.study import Study
 
@@ -129,7 +129,7 @@ winners = {representation(*grid): name for grid, name in best_architectures(swee
 def headline(grid):
     """The winner's refits or, where there are none, its runs in the sweep."""
     is_winner = (runs.representation == grid) & (runs.architecture == winners.get(grid))
-    refits = finals[is_winner[finals.index] & (finals.recipe == "paper")]
+    refits = finals[is_winner[finals.index] & (finals.recipe == "paper") & finals.selection.isin(sweep.selection)]
     return refits if len(refits) else sweep[is_winner[sweep.index]]
 
 
@@ -337,7 +337,8 @@ def draw_published(axes, values, marker, label):
 # %%
 GPU_CAPACITY_GB = 16
 memory = results.table("memory")
-memory = memory[memory.device == memory.device.iloc[-1]]  # the latest, at the study's batch size if it has that
+on_gpu = memory[memory.device.str.startswith("GPU")]  # the paper's claim is about a GPU
+memory = memory[memory.device == (on_gpu if len(on_gpu) else memory).device.iloc[-1]]  # the latest
 usual = memory[memory.batch_size == (study.recipe.batch_size or 64)]
 memory = usual if len(usual) else memory[memory.batch_size == memory.batch_size.iloc[-1]]
 memory = memory.sort_values(["coarse", "fine"], ignore_index=True)
@@ -385,6 +386,8 @@ def figure_6(panels, note):
 
 
 note_a, note_b = f"{results.data_note}; {results.sweep_note}", f"{memory.how[0].partition(',')[0]}, {hardware}"
+if (memory.selection == "gradcam").any():
+    note_b += "; Grad-CAM of the stored grid"
 results.write_figure("fig6a", figure_6([draw_accuracy], note_a))
 results.write_figure("fig6b", figure_6([draw_memory], f"{study.title}; {note_b}"))
 results.write_figure("fig6", figure_6([draw_accuracy, draw_memory], f"(a) {note_a}. (b) {note_b}."))
@@ -454,7 +457,7 @@ narrowing = Estimate.of(dense_8[both].std(axis=1) - mrcnn_32[both].std(axis=1))
 gains = (mrcnn_8 - dense_8).dropna(axis=1)
 lift = Estimate.of(mrcnn_8[gains.columns].min(axis=1) - dense_8[gains.columns].min(axis=1))
 pooling = Estimate.of(gains.filter(like="avg").mean(axis=1) - gains.filter(like="max").mean(axis=1))
-clouds = mean(by_architecture(runs.query("kind == 'points'")) - mrcnn_8)
+clouds = mean(by_architecture(runs.query("kind == 'points' and selection == @AS_PUBLISHED")) - mrcnn_8)
 
 
 def sample_mean(values):
@@ -498,10 +501,10 @@ claims = [
 # %%
 ablation = runs.query("stage == 'sweep' and recipe == 'paper' and kind == 'solid' and representation == '32×4'")
 salient, random, every = (
-    by_architecture(ablation[ablation.selection == name]) for name in ("gradcam", "random", "all")
+    by_architecture(ablation[ablation.selection == name]) for name in (AS_PUBLISHED, "random", "all")
 )
 probed = {record.selection: record for record in results.records(ablation.query("seed == 0")) if record.embeddings}
-deleted = ablation[ablation.key.isin([record.key for record in probed.values()]) & (ablation.selection == "gradcam")]
+deleted = ablation[ablation.key.isin([record.key for name, record in probed.items() if name == AS_PUBLISHED])]
 without = {name: by_architecture(deleted, f"predictions_without_{name}") for name in ("salient", "zones", "scattered")}
 
 claims += [
@@ -603,25 +606,26 @@ judged.verdict.value_counts().reindex(VERDICTS, fill_value=0).to_frame()
 #
 # ## The other reading of Algorithm 2
 #
-# Everything above takes Grad-CAM of the grid as stored. [Notebook 09](09_readings_of_algorithm_2.ipynb) finds the
-# refined grid better on held-out training shapes, and notebook 02's experiment `refined` sweeps that. Here are the
+# Everything above takes Grad-CAM of the refined grid, which [notebook 09](09_readings_of_algorithm_2.ipynb) finds
+# better on held-out training shapes. Notebook 02's experiment `stored` sweeps the grid as it is stored. Here are the
 # comparisons that depend on the reading, in points, over the architectures that have both sides.
 
 # %%
-if len(refined := runs.query("stage == 'sweep' and recipe == 'paper' and selection == 'gradcam-refined'")):
-    refined_8, refined_32 = (by_architecture(refined[refined.representation == name]) for name in ("8×4", "32×4"))
+stored = runs.query("stage == 'sweep' and recipe == 'paper' and kind == 'solid' and selection == 'gradcam'")
+if len(stored):
+    stored_8, stored_32 = (by_architecture(stored[stored.representation == name]) for name in ("8×4", "32×4"))
     differences = {
-        "8×4, less the stored grid's reading": refined_8 - mrcnn_8,
-        "8×4, less dense 8³": refined_8 - dense_8,
-        "32×4, less the stored grid's reading": refined_32 - mrcnn_32,
-        "32×4, less random selection": refined_32 - random,
-        "32×4, less dense 32³": refined_32 - dense_32,
+        "8×4, less the refined grid's reading": stored_8 - mrcnn_8,
+        "8×4, less dense 8³": stored_8 - dense_8,
+        "32×4, less the refined grid's reading": stored_32 - mrcnn_32,
+        "32×4, less random selection": stored_32 - random,
+        "32×4, less dense 32³": stored_32 - dense_32,
     }
     rows = [
         {"comparison": name, **mean(table)._asdict(), "architectures": table.notna().any().sum()}
         for name, table in differences.items()
     ]
-    other_reading = pd.DataFrame(rows).round(2).assign(seeds=refined.seed.nunique())
+    other_reading = pd.DataFrame(rows).round(2).assign(seeds=stored.seed.nunique())
     results.write_table("other_reading", other_reading)
     display(other_reading)
 
@@ -715,7 +719,7 @@ results.write_figure("learning_curves", learning_curves())
 
 # %%
 examples = results.examples(32, 4)
-SELECTION_NAMES = {"random": "random", "gradcam": "Grad-CAM"}
+SELECTION_NAMES = {"random": "random", AS_PUBLISHED: "Grad-CAM"}
 
 
 def run_note(record):
@@ -768,8 +772,8 @@ def salient_zones(record):
     return figure
 
 
-if "gradcam" in probed:
-    display(results.write_figure("salient_zones", salient_zones(probed["gradcam"])))
+if AS_PUBLISHED in probed:
+    display(results.write_figure("salient_zones", salient_zones(probed[AS_PUBLISHED])))
     emptied = {
         "none": by_architecture(deleted),
         "the salient zones": without["salient"],
@@ -778,7 +782,7 @@ if "gradcam" in probed:
     }
     display(pd.Series({name: mean(table).value for name, table in emptied.items()}).round(1).to_frame("accuracy"))
     if study.name == "featurenet":  # a cube's cells that are off the grid's faces belong to its feature
-        shares = pd.Series(probed["gradcam"].share_off_faces, name="share_on_the_feature").rename_axis("cells")
+        shares = pd.Series(probed[AS_PUBLISHED].share_off_faces, name="share_on_the_feature").rename_axis("cells")
         results.write_table("salient_shares", shares.round(2).reset_index())
         display(shares.round(2).to_frame())
 
@@ -815,7 +819,7 @@ figures = {
     "fig4": diagrams.figure_4(results.examples(8, 4).voxels(1), RECIPES["paper"]),
     "boundary_growth": voxel_figures.boundary_growth(scaling, study.title),
 }
-if "gradcam" in probed:
-    figures["fig5"] = diagrams.figure_5(examples, probed["gradcam"])
+if AS_PUBLISHED in probed:
+    figures["fig5"] = diagrams.figure_5(examples, probed[AS_PUBLISHED])
 for name, figure in figures.items():
     print(name, repr(results.write_figure(name, figure)))

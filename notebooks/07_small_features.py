@@ -260,17 +260,16 @@ def train_and_keep(name, key, data, **settings):
 #
 # Blocks with no hole, a blind hole or a through hole, 60 of each to train on. The dense grids get the
 # default recipe, and so its augmentation and its head; they have no fine network. The finer one would match
-# 32×4 at 128³, which needs a GPU. The `paper` recipe gets [the better reading](09_readings_of_algorithm_2.ipynb) of
-# Grad-CAM, and every method 40 epochs.
+# 32×4 at 128³, which needs a GPU. Every method gets 40 epochs.
 
 # %%
 SIZES = (1, 3, 6, 12)
 finest = 128 if processor.type == "cuda" else 64
 METHODS = {
-    "MRCNN 32×4, default": {"grid": (32, 4), "recipe": RECIPES["default"]},
-    "MRCNN 32×4, paper": {"grid": (32, 4), "recipe": RECIPES["paper"].with_settings(selection="gradcam-refined")},
-    "dense 32³": {"grid": (32, 1), "recipe": RECIPES["default"]},
-    f"dense {finest}³": {"grid": (finest, 1), "recipe": RECIPES["default"]},
+    "MRCNN 32×4, default": {"grid": (32, 4), "recipe": "default"},
+    "MRCNN 32×4, paper": {"grid": (32, 4), "recipe": "paper"},
+    "dense 32³": {"grid": (32, 1), "recipe": "default"},
+    f"dense {finest}³": {"grid": (finest, 1), "recipe": "default"},
 }
 if "sizes" in chosen:
     folders = {size: write_folder(f"{size} mm hole, block", **with_holes(block, size)) for size in SIZES}
@@ -281,7 +280,7 @@ if "sizes" in chosen:
                     train_and_keep("sizes", key, voxelized(folder, *how["grid"]), recipe=how["recipe"], epochs=40)
     for method, how in METHODS.items():
         sample = voxelized(folders[3], *how["grid"]).split("train").subset(spread(180, 32))
-        peak, _ = training_peak(sample, how["recipe"].with_settings(batch_size=16), processor)
+        peak, _ = training_peak(sample, RECIPES[how["recipe"]].with_settings(batch_size=16), processor)
         ledger.keep("memory", {"method": method}, peak_mib=peak / 2**20, batch_size=16)
 
 

@@ -16,8 +16,8 @@
 # # 9. Readings of Algorithm 2
 #
 # The paper finds that the cells which Grad-CAM chooses do better than as many random ones, and notebook 04 does not.
-# It leaves several things open, so the fault could lie in the reading. This notebook trains the `paper` recipe's, which
-# is the stored grid, beside the others, and then looks for the cause. It never sees a test split.
+# It leaves several things open, so the fault could lie in the reading. This notebook trains the readings, of which the
+# best is the `paper` recipe's, and then looks for the cause. It never sees a test split.
 #
 # The `quick` profile trains one small example, and shows the committed results. The `paper` profile makes
 # them again, a row at a time, in `results/readings/`.

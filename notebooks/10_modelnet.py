@@ -147,7 +147,7 @@ CANDIDATES = {
     "surface, wider": on_surfaces(architecture=Architecture((64, 128, 192), "max", 2, 128, 128, 16, "multiscale")),
     "surface, 45 epochs": on_surfaces(epochs=45),
     "surface, 32×4": on_surfaces(grid=(32, 4)),
-    "paper, VoxNet's layers": candidate(RECIPES["paper"], (32, 4), architecture="voxnet", selection="gradcam-refined"),
+    "paper, VoxNet's layers": candidate(RECIPES["paper"], (32, 4), architecture="voxnet"),
 }
 
 

@@ -95,7 +95,7 @@ def test_the_documented_experiment_of_ones_own_trains_by_its_rule(parts, tmp_pat
     ]
     records = run_sweep([thin, replace(ruled, probed=True)], {thin.grid: parts}, tmp_path, device="cpu", jobs=1)
     assert [(r.architecture, r.selection, r.fraction) for r in records] == [
-        ("thin", "gradcam", 0.4),
+        ("thin", "gradcam-refined", 0.4),
         ("base-max", "highest_cells", 0.2),
     ]
     heights = np.flatnonzero(parts.voxels(example_indices(parts)[0]).boundary) // 64
@@ -134,7 +134,7 @@ def test_mrcnn_reproduce_runs_from_a_wheel(tmp_path):
     assert table.representation.tolist() == [
         f"{name} solid" for name in ("32×4", "dense 32³", "8×4", "dense 8³", "4×2", "32×4")
     ]
-    assert table.method.iloc[-1] == "Your own: shallow-max, gradcam 10 %" and table.seeds.max() == 1
+    assert table.method.iloc[-1] == "Your own: shallow-max, gradcam-refined 10 %" and table.seeds.max() == 1
     assert len(pd.read_csv(tmp_path / "build/trial/results/parts/memory.csv").query("coarse == 4")) == 1
     assert result.stdout.count("paper recipe") == 4 and (tmp_path / "build/trial/figures/parts/fig6.png").exists()
 

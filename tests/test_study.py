@@ -130,8 +130,8 @@ def test_the_committed_accuracies_follow_from_the_committed_predictions(dataset)
 @pytest.mark.parametrize(
     "study",
     [
-        Study("paper", experiments="sweep,ablation,controls,finals,best,search"),
-        Study("paper", dataset="featurenet", architectures="base-max", seeds=1, experiments="sweep,best,search"),
+        Study("paper", experiments="sweep,ablation,controls,finals,best,search,stored"),
+        Study("paper", dataset="featurenet", architectures="base-max", seeds=1, experiments="sweep,best,search,stored"),
     ],
     ids=lambda study: study.name,
 )
@@ -142,9 +142,8 @@ def test_the_plan_is_exactly_the_committed_runs(study):
     fingerprints = {(record.coarse, record.fine, record.kind): record.data for record in records}
     plan = run_cells("02_train_sweeps", "plan", study=study)
     kept = run_cells("02_train_sweeps", "plan", study=replace(study, experiments="weights"))["finals"]
-    refined = run_cells("02_train_sweeps", "plan", study=replace(study, experiments="refined", seeds=1))["runs"]
     winners, keys = best_architectures(results.runs), []
-    on_request = kept(winners) + refined if study.name == "modelnet10" else []
+    on_request = kept(winners) if study.name == "modelnet10" else []
     for run in plan["runs"] + plan["finals"](winners) + on_request:
         kind = "points" if run.grid.points else "solid" if run.grid.solid else "surface"
         keys.append(run.key(fingerprints[run.grid.coarse, run.grid.fine, kind]))
@@ -153,7 +152,7 @@ def test_the_plan_is_exactly_the_committed_runs(study):
 
 def test_the_paper_recipe_is_the_method_as_published():
     runs = [run for run in run_cells("02_train_sweeps", "plan", study=Study("paper"))["runs"] if run.stage == "sweep"]
-    main = [run for run in runs if run.recipe.selection == "gradcam" and not run.grid.points]
+    main = [run for run in runs if run.recipe.selection == "gradcam-refined" and not run.grid.points]
     assert len(set(main)) == 4 * 6 * 3 and {run.recipe_name for run in runs} == {"paper"}
     for run in runs:
         assert run.grid.solid

@@ -79,7 +79,9 @@ def figure_5(examples: VoxelDataset, record: Record) -> Picture:
     voxels, cells = examples.voxels(1), record.embeddings[str(record.epochs)][1]["cells"]
     fraction = record.settings["fraction"]
     figure, axes = _canvas("Feedback by Grad-CAM: each epoch chooses the cells that the next one refines", 3.7)
-    _image(axes, (0.9, 2.7), render(voxels, SKY, "coarse"), "coarse grid alone")
+    _image(
+        axes, (0.9, 2.7), render(voxels, two_tone(voxels.boundary, ORANGE, SKY), "coarse"), "η in every boundary cell"
+    )
     _box(axes, (3.2, 2.7), "Coarse CNN\n(pretrained\nat the start)", BLUE)
     _box(axes, (5.4, 2.7), "3D Grad-CAM of the\npredicted class,\ninterpolated to the grid")
     selected = two_tone(np.isin(np.arange(voxels.coarse**3), cells), VERMILION)

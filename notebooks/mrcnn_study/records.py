@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from mrcnn.errors import InputError
+from mrcnn.recipe import RECIPES
 from mrcnn.storage import reading, write_text
 
 OK, DIVERGED = "ok", "failed: diverged"
+AS_PUBLISHED = RECIPES["paper"].selection
 # Runs that agree in these are one run, made again.
 IDENTITY = ("stage", "recipe", "architecture", "coarse", "fine", "kind", "selection", "fraction", "seed", "epochs")
 COLUMNS = (
@@ -120,8 +122,8 @@ def to_table(records: Sequence[Record], columns: Sequence[str] = COLUMNS) -> pd.
 
 def main_sweep(runs: pd.DataFrame) -> pd.DataFrame:
     """The finished runs of the method as published, and of its dense baselines."""
-    published = runs.query("recipe == 'paper' and kind == 'solid' and selection in ('none', 'gradcam')")
-    return published.query("status == 'ok' and stage == 'sweep'")
+    published = runs[runs.selection.isin(("none", AS_PUBLISHED))]
+    return published.query("recipe == 'paper' and kind == 'solid' and status == 'ok' and stage == 'sweep'")
 
 
 def best_architectures(runs: pd.DataFrame) -> dict[tuple[int, int], str]:

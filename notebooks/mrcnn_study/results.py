@@ -110,7 +110,7 @@ class Results:
         """Add these to the runs that are there. List the search apart, since it never sees the test split."""
         for record in records:
             record.save(self.study.results / "runs")
-            if record.stage == "weights" and (model := self.study.cache / f"runs/{record.key}.safetensors").exists():
+            if record.recipe == "paper" and (model := self.study.cache / f"runs/{record.key}.safetensors").exists():
                 write_bytes(self.study.results / "weights" / model.name, model.read_bytes())
         if searched := [record for record in records if record.stage == "search"]:
             table = to_table(searched, [*COLUMNS, "val_voted_accuracy", "val_loss"])

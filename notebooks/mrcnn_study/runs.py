@@ -28,7 +28,7 @@ class Run:
     search: trains on 85 % of the training split, and is scored on the other 15 % only.
     sweep: the same, and is also scored on the test split.
     final: trains on the whole training split, and is scored on the test split.
-    weights: a final whose model is kept among the results, for readers to check.
+    weights: a final once more, for the sake of its model.
     """
 
     dataset: str
@@ -57,6 +57,8 @@ class Run:
             del settings["rule_source"]
         if self.recipe.augment == "embedding":  # the committed runs' keys name neither this setting nor the next ones
             del settings["recipe"]["augment"]
+        if self.grid.fine == 1:  # no cell is chosen, so the two readings of Grad-CAM are one run
+            settings["recipe"]["selection"] = self.recipe.selection.removesuffix("-refined")
         if self.grid.fill == "sealed":
             del settings["grid"]["fill"]
         for name in ("align", "stretch", "joins_points"):

@@ -21,7 +21,7 @@ from mrcnn_study.parameters import resolve
 from mrcnn_study.showpieces import QUICK_CLASSES
 
 PROFILES = ("quick", "paper")
-EXPERIMENTS = ("sweep", "ablation", "refined", "controls", "finals", "best", "search", "weights")
+EXPERIMENTS = ("sweep", "ablation", "stored", "controls", "finals", "best", "search", "weights")
 FAMILY = ("base-max", "base-avg", "shallow-max", "shallow-avg", "wide-max", "wide-avg")
 SYNTHETIC = "synthetic"
 CHECKOUT = Path(__file__).parents[2]
