@@ -29,6 +29,7 @@ from mrcnn.shapes.many import report_bad
 from mrcnn.shapes.read import as_source, as_sources, describe, names_of
 from mrcnn.signature import measured
 from mrcnn.storage import StrPath, reading, write_bytes
+from mrcnn.symmetries import symmetries_of
 from mrcnn.trained import Trained
 from mrcnn.training import Trainer
 from mrcnn.verdicts import BATCH, Judge, Part, Verdicts
@@ -173,7 +174,7 @@ class Classifier(Trained):
             kept.subset(np.arange(len(views)) % len(kept)), **Store.stack(views, [""] * len(views)).as_dict()
         )
         embeddings = torch.from_numpy(self._judge_data(seen, device).embeddings)
-        self.memory = Memory.of(kept, seen, embeddings, may_use_size)
+        self.memory = Memory.of(kept, seen, embeddings, symmetries_of(self.recipe), may_use_size)
         return self.memory
 
     @classmethod

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mrcnn.dataset.labelled import VoxelDataset
 from mrcnn.dimensions import Dimensions, dimensions_of
+from mrcnn.lean import any_lean, is_unusual, usual_leans
 from mrcnn.sizes import LEAST_ERRORS, choose_cue, distances, least_of_each_class, log_density, place_by
 from mrcnn.vocabulary import share_of_new_words, vocabularies
 from mrcnn.voxels.grid import Voxels
@@ -32,6 +33,7 @@ class Memory(nn.Module):
     bandwidth: Tensor
     vocabulary: Tensor  # this and the next are as in vocabulary.py
     new_word_limits: Tensor
+    lean_limits: Tensor  # as in lean.py
 
     def __init__(self, cue: str, classes: int, dimensions: Dimensions | None, **buffers: Tensor) -> None:
         super().__init__()
@@ -40,7 +42,9 @@ class Memory(nn.Module):
             self.register_buffer(name, value)
 
     @classmethod
-    def of(cls, data: VoxelDataset, seen: VoxelDataset, embeddings: Tensor, may_use_size: bool) -> "Memory":
+    def of(
+        cls, data: VoxelDataset, seen: VoxelDataset, embeddings: Tensor, symmetries: np.ndarray, may_use_size: bool
+    ) -> "Memory":
         """The embeddings are of `seen`: the parts of `data`, and then perhaps the same again in other poses."""
         sides = torch.tensor(np.array([data.voxels(i).sides for i in range(len(data))]), dtype=torch.float32)
         cue, bandwidth, errors = choose_cue(data, sides) if may_use_size else ("shape", 1.0, 0)
@@ -59,12 +63,14 @@ class Memory(nn.Module):
             bandwidth=torch.tensor(bandwidth),
             vocabulary=vocabulary,
             new_word_limits=new_word_limits,
+            lean_limits=torch.from_numpy(usual_leans(seen, symmetries)),
         )
 
     @classmethod
     def from_state(cls, cue: str, classes: int, state: dict[str, Tensor]) -> "Memory":
         """From what `state_dict` gives."""
         nested = {name.partition(".")[2]: state.pop(name) for name in list(state) if name.startswith("dimensions.")}
+        state.setdefault("lean_limits", torch.from_numpy(any_lean(classes)))  # earlier files have none
         return cls(cue, classes, Dimensions(**nested) if nested else None, **state)
 
     def measures_of(self, voxels: Voxels, signature: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -94,11 +100,12 @@ class Memory(nn.Module):
                 is_strange = is_strange | (self._nearest(*longest) > FAR_SIZE)
         return probabilities, is_strange.gather(1, probabilities.argmax(1, keepdim=True))[:, 0]
 
-    def has_new_surfaces(self, voxels: Voxels, label: int) -> bool:
-        """Not asked where dimensions count: a new series of a known family has as many as a stranger."""
+    def is_strange_grid(self, voxels: Voxels, label: int) -> bool:
+        """Not asked where dimensions count: there, a new series of a known family differs as much as a stranger."""
         if self.dimensions:
             return False
-        return share_of_new_words(voxels, self.vocabulary[label].numpy()) > float(self.new_word_limits[label])
+        new_words = share_of_new_words(voxels, self.vocabulary[label].numpy())
+        return new_words > float(self.new_word_limits[label]) or is_unusual(voxels, self.lean_limits[label].numpy())
 
     def _nearest(self, found: Tensor, known: Tensor) -> Tensor:
         return least_of_each_class(distances(found, known), self.labels, self.classes)

@@ -37,9 +37,7 @@ class Judge:
         """Batches are all of one size, and each part's blocks are read apart. So no sum is rounded by its company."""
         results, parts = [], iter(parts)
         while some := list(islice(parts, BATCH)):
-            resident = self.in_a_full_batch([voxels for voxels, _ in some])
-            batch = resident.batch(torch.arange(BATCH))._replace(parts=tuple(resident.quota.tolist()))
-            results.append(self._verdicts(batch, some))
+            results.append(self._verdicts(self._batch_of([voxels for voxels, _ in some]), some))
         nothing = Verdicts(np.empty((0, self.classes)), np.empty(0, bool), np.empty((0, 0)))
         return Verdicts(*map(np.concatenate, zip(*results or [nothing], strict=True)))
 
@@ -54,11 +52,21 @@ class Judge:
         return Verdicts(*map(np.concatenate, zip(*results, strict=True)))
 
     def in_a_full_batch(self, grids: list[Voxels]) -> Resident:
+        resident = self._with_blanks(grids)
+        select(resident, self.score)
+        return resident
+
+    def _batch_of(self, grids: list[Voxels]) -> Batch:
+        if self.recipe.refined_share == 1 and grids[0].fine > 1:  # there is nothing to select
+            return self._with_blanks(grids).whole(slice(0, BATCH))
+        resident = self.in_a_full_batch(grids)
+        return resident.batch(torch.arange(BATCH))._replace(parts=tuple(resident.quota.tolist()))
+
+    def _with_blanks(self, grids: list[Voxels]) -> Resident:
         empty = np.zeros_like(grids[0].boundary_bits)
         blank = replace(grids[0], occupied_bits=empty, boundary_bits=empty, fine_bits=grids[0].fine_bits[:0])
         resident = on_device(VoxelDataset.from_voxels(grids + [blank] * (BATCH - len(grids))), self.recipe, CPU)
         resident.reads_apart = True
-        select(resident, self.score)
         return resident
 
     def _verdicts(self, batch: Batch, parts: list[Part]) -> Verdicts:
@@ -70,5 +78,5 @@ class Judge:
             measures = {name: torch.from_numpy(np.vstack([row[name] for row in rows])) for name in rows[0]}
             scores, unfamiliar = self.memory(scores, embeddings, **measures)
             for i, (voxels, _) in enumerate(parts):
-                unfamiliar[i] |= self.memory.has_new_surfaces(voxels, int(scores[i].argmax()))
+                unfamiliar[i] |= self.memory.is_strange_grid(voxels, int(scores[i].argmax()))
         return Verdicts(*(each[: len(parts)].numpy() for each in (scores, unfamiliar, embeddings)))

@@ -20,8 +20,11 @@ from torch import nn
 import mrcnn
 from mrcnn import cli
 from mrcnn.dimensions import dimensions_of
+from mrcnn.lean import is_unusual, lean_of, usual_leans
+from mrcnn.recipe import RECIPES
 from mrcnn.shapes.read import Shape, read_shape
 from mrcnn.signature import measured, signature
+from mrcnn.symmetries import symmetries_of
 from mrcnn.thickness import BINS, STEP
 from mrcnn.voxels.pose import posed
 from mrcnn_study.library import FASTENERS, GAUGES, PLATES, PROFILES, STRANGERS, WASHERS, as_mesh, write_families
@@ -187,6 +190,25 @@ def test_rivets_are_strangers_to_a_model_of_bolts_and_nuts(tmp_path):
     model = trained(tmp_path, {name: FASTENERS[name] for name in ("nut", "hex_bolt")}, 15, 8, coarse=32)
     assert model.predict(some(STRANGERS["rivet"])).unfamiliar.all()
     assert model.predict(some(FASTENERS["hex_bolt"], 20) + some(FASTENERS["nut"], 20)).unfamiliar.mean() <= 0.05
+
+
+def test_a_part_upside_down_is_flagged_unless_the_model_has_trained_that_way(tmp_path):
+    cones = [trimesh.creation.cone(1, 2 + i / 8) for i in range(8)]
+    data = mrcnn.VoxelDataset.from_voxels([mrcnn.voxelize(cone, 16) for cone in cones], ["cone"] * 8)
+    assert lean_of(data.voxels(0)) == pytest.approx([0, 0, -1 / 4], abs=0.04)  # a cone's centroid is a quarter up
+    flipped = mrcnn.voxelize(cones[3].apply_scale([1, 1, -1]), 16)
+    for mirror, expected in {"xy": True, "z": False}.items():
+        (limits,) = usual_leans(data, symmetries_of(RECIPES["default"].with_settings(mirror=mirror)))
+        assert is_unusual(flipped, limits) == expected and not is_unusual(data.voxels(7), limits)
+
+    model = trained(tmp_path, {name: FASTENERS[name] for name in ("nut", "hex_bolt")}, 6, 2, coarse=16)
+    model.recipe = model.recipe.with_settings(mirror=False, rotate="none")
+    memory = model.remember(mrcnn.VoxelDataset.from_folder(tmp_path, 16).split("train"))
+    memory.new_word_limits.fill_(1)  # so that only the lean can tell
+    model.save(tmp_path / "m.safetensors")
+    memory, bolt = mrcnn.load(tmp_path / "m.safetensors").memory, some(FASTENERS["hex_bolt"], 1)[0]
+    poses = [mrcnn.voxelize(bolt.copy().apply_scale([1, 1, sign]), 16) for sign in (1, -1)]
+    assert [memory.is_strange_grid(each, model.classes.index("hex_bolt")) for each in poses] == [False, True]
 
 
 def test_a_part_in_two_formats_stays_on_one_side(tmp_path):
