@@ -27,7 +27,8 @@ class Batch(NamedTuple):
 
     def split(self) -> Iterator["Batch"]:
         """The blocks of each of `parts` by themselves."""
-        for rows in filter(len, torch.arange(len(self.blocks)).split(self.parts)):
+        ends = np.unique([0, *np.cumsum(self.parts)]).tolist()
+        for rows in map(slice, ends, ends[1:]):
             narrowness = None if self.narrowness is None else self.narrowness[rows]
             yield self._replace(cells=self.cells[rows], blocks=self.blocks[rows], narrowness=narrowness, parts=())
 

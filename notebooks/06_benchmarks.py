@@ -28,14 +28,14 @@ output_dir: str = ""  # where results/ goes; empty is under build/, and "." rewr
 featurenet: str = ""  # a folder or zip of FeatureNet parts, to time as well
 device: str = "auto"  # of the training benchmarks
 step: str = ""  # folders or zips of STEP parts, with commas between, to time beside cascadio
-tasks: str = "voxelize,cuda,formats,train"
+tasks: str = "voxelize,cuda,formats,train,winograd,library"
 
 # %%
 import os
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,6 +58,8 @@ from mrcnn.shapes.files import find_shapes
 from mrcnn.shapes.read import Shape, read_shape
 from mrcnn.voxels.build import voxelize_many
 from mrcnn.voxels.settings import GridSettings
+from mrcnn.winograd import Winograd
+from mrcnn_study.library import FASTENERS, write_families
 from mrcnn_study.measuring import peak_bytes, sample_files, seconds, spread, training_peak
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.provenance import current_commit
@@ -68,7 +70,7 @@ from mrcnn_study.study import Study, split
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 for task in split(tasks):
-    require_choice("a task", task, ("voxelize", "cuda", "formats", "train"))
+    require_choice("a task", task, ("voxelize", "cuda", "formats", "train", "winograd", "library"))
 study = Study(profile, data, output_dir=output_dir)
 study
 
@@ -441,8 +443,28 @@ def octree_cnn(surfaces, batch_size=64):
     note("training, peak memory", "O-CNN depth 7", peak / MIB, "MiB", about, processor)
 
 
+# %% [markdown]
+# A CPU without bfloat16 trains on large sets with Winograd's convolution. Here is one step of each 32×4 coarse network
+# in float32, with it and without.
+
+
+# %%
+def coarse_steps(architecture, batch_size):
+    network = mrcnn.MRCNN(32, 4, 10, RECIPES["paper"].with_settings(architecture=architecture).architecture).coarse
+    grids = torch.rand(batch_size, 1, 32, 32, 32, requires_grad=True)
+
+    def step(context):
+        with context():
+            network(grids).sum().backward()
+
+    tools = {"torch's convolution": partial(step, nullcontext), "Winograd's": partial(step, Winograd)}
+    side_by_side(f"{architecture}: a step of the coarse network", tools, f"batch {batch_size}, float32", repeats=3)
+
+
 # %% tags=["nbval-ignore-output"]
 first_row = len(rows)
+for architecture in ("base-max", "wide-avg") if "winograd" in split(tasks) else ():
+    coarse_steps(architecture, 2 if study.is_quick else 64)
 if "train" in split(tasks):
     count = 64 if study.is_quick else len(study.voxels(MRCNN_32).split("train"))
     two_level = training_sample(32, 4, count)
@@ -457,6 +479,44 @@ if "train" in split(tasks):
         epochs("dense 128³", training_sample(128, 1, few))
         if find_spec("ocnn"):
             octree_cnn(training_sample(32, 4, few, solid=False))
+noted(first_row)[["task", "tool", "value", "unit"]]
+
+# %% [markdown]
+# ## A library of parts
+#
+# `predict` from files to its table, and `similar` in a large library, of which only the first query reads the files.
+# The parts are generated fasteners. How well the model has learnt them hardly changes its speed, so it trains briefly.
+
+
+# %%
+def predicting(folder):
+    data = mrcnn.VoxelDataset.from_folder(folder, cache=study.cache / "voxels", progress=False)
+    models = {"pretrained": mrcnn.pretrained(), "default recipe": mrcnn.train(data, 1, device="cpu", progress=False)}
+    for tool, model in models.items():
+        times = [seconds(partial(model.predict, folder, progress=False)) for _ in range(2 if study.is_quick else 6)]
+        note("predict", tool, len(data) / np.median(times[1:]), "files/s", f"{len(data)} fasteners")
+
+
+def searching(folder, copies):
+    files = [file.path for file in find_shapes(folder).values()]
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        for copy in range(copies):
+            Path(scratch, "library", str(copy)).mkdir(parents=True)
+            for number, file in enumerate(files):
+                Path(scratch, "library", str(copy), f"{number}{file.suffix}").hardlink_to(file)
+        query = partial(mrcnn.similar, files[0], Path(scratch, "library"), cache=scratch, progress=False)
+        first, *later = [seconds(query) for _ in range(6)]
+    about = f"{copies * len(files):,} files, {copies} of each fastener"
+    note("similar, first query", "mrcnn", first, "s", about)
+    note("similar, later queries", "mrcnn", np.median(later), "s", about)
+
+
+# %% tags=["nbval-ignore-output"]
+first_row = len(rows)
+if "library" in split(tasks):
+    fasteners = write_families(study.cache / "timed-fasteners", FASTENERS, *((4, 1) if study.is_quick else (20, 80)))
+    predicting(fasteners)
+    searching(fasteners, 2 if study.is_quick else 100)
 noted(first_row)[["task", "tool", "value", "unit"]]
 
 # %% [markdown]

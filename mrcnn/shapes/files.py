@@ -58,7 +58,7 @@ class ShapeFile:
     fault: str = ""  # why it cannot be read, if its folder or zip already shows that
 
     def __str__(self) -> str:
-        return str(self.path / self.member)
+        return str(self.path / self.member if self.member else self.path)
 
     @cached_property
     def path(self) -> Path:

@@ -31,7 +31,10 @@ def to_bricks(voxels: Voxels) -> np.ndarray:
     else:
         bricks = np.zeros((math.ceil(c * f / BRICK),) * 3, np.int64)
         _copy(np.flatnonzero(is_full), np.full((is_full.sum(), words_for(f**3)), -1), bricks, c, f, True)
-    _copy(np.flatnonzero(has_block), voxels.fine_bits, bricks, c, f, True)
+    if f == BRICK:  # a block is a brick
+        np.place(bricks, has_block, voxels.fine_bits)
+    else:
+        _copy(np.flatnonzero(has_block), voxels.fine_bits, bricks, c, f, True)
     return bricks
 
 
