@@ -69,7 +69,7 @@ def chunks(shapes: int, side: int, device: torch.device) -> list[slice]:
 
 def in_threads(function: Callable[[int], T], indices: range) -> list[T]:
     """On as many threads as torch may use. Our kernels release the GIL, so they run side by side."""
-    if len(indices) < 4:
+    if len(indices) < 16:  # fewer do not repay the threads' start
         return list(map(function, indices))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return list(pool.map(function, indices))

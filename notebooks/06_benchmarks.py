@@ -28,7 +28,7 @@ output_dir: str = ""  # where results/ goes; empty is under build/, and "." rewr
 featurenet: str = ""  # a folder or zip of FeatureNet parts, to time as well
 device: str = "auto"  # of the training benchmarks
 step: str = ""  # folders or zips of STEP parts, with commas between, to time beside cascadio
-tasks: str = "voxelize,cuda,formats,train,winograd,library"
+tasks: str = "voxelize,cuda,formats,train,winograd,predict,similar"
 
 # %%
 import os
@@ -70,7 +70,7 @@ from mrcnn_study.study import Study, split
 pd.set_option("display.max_colwidth", None, "display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 for task in split(tasks):
-    require_choice("a task", task, ("voxelize", "cuda", "formats", "train", "winograd", "library"))
+    require_choice("a task", task, ("voxelize", "cuda", "formats", "train", "winograd", "predict", "similar"))
 study = Study(profile, data, output_dir=output_dir)
 study
 
@@ -513,9 +513,10 @@ def searching(folder, copies):
 
 # %% tags=["nbval-ignore-output"]
 first_row = len(rows)
-if "library" in split(tasks):
-    fasteners = write_families(study.cache / "timed-fasteners", FASTENERS, *((4, 1) if study.is_quick else (20, 80)))
+fasteners = write_families(study.cache / "timed-fasteners", FASTENERS, *((4, 1) if study.is_quick else (20, 80)))
+if "predict" in split(tasks):
     predicting(fasteners)
+if "similar" in split(tasks):
     searching(fasteners, 2 if study.is_quick else 100)
 noted(first_row)[["task", "tool", "value", "unit"]]
 
