@@ -21,7 +21,7 @@ from mrcnn.voxels.grid import representation
 from mrcnn.voxels.settings import GridSettings
 from mrcnn_study.examples import example_indices
 from mrcnn_study.modelnet import count_shapes
-from mrcnn_study.records import COLUMNS, IDENTITY, Record, set_aside, to_table
+from mrcnn_study.records import COLUMNS, IDENTITY, Record, main_sweep, set_aside, to_table
 from mrcnn_study.study import Study
 
 _WRITTEN_BY = {
@@ -168,6 +168,8 @@ class Results:
             "epoch": sweep.epochs.max(),
         }
         note = ", ".join(f"{count} {name}{'' if count == 1 else 's'}" for name, count in sizes.items())
+        for count, grids in (seeds := main_sweep(self.runs).groupby("representation").seed.nunique()).groupby(seeds):
+            note += f"; only {count} seed(s) of {' and '.join(grids.index)}" if count < sizes["seed"] else ""
         failed = int((self.runs.status != "ok").sum())
         short = "short run: " if sizes["architecture"] < 6 or sizes["epoch"] < 30 else ""
         return f"{short}{note}" + (f"; {failed} runs failed" if failed else "")
