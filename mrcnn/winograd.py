@@ -23,7 +23,7 @@ GROUP = np.dtype([("lanes", np.float32, LANES)])  # copied as a whole, where num
 PADDING = np.zeros(1, GROUP)
 HALF = POINTS**3 * LANES  # of the scratch array, which holds a tile before and after a pass
 TILES_AT_ONCE = 63  # their values stay in the processor's cache, where a power of two would make them collide
-MOST_THREADS = 4  # the transforms use only one
+MOST_THREADS = 4  # the transforms use only one, so with many torch's own convolution wins
 
 
 def _values_of(terms: int) -> np.ndarray:
@@ -78,6 +78,7 @@ class _Product(torch.autograd.Function):
         return y
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(context: Any, at_y: Tensor) -> tuple[Tensor, Tensor]:
         x, filters = context.saved_tensors
         at_y, at_x, at_filters = at_y.contiguous(), torch.zeros_like(x), torch.zeros_like(filters)
@@ -99,6 +100,7 @@ def _in_turn(x: Tensor, y: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
 
 
 def _move(transform: Any, grid: Tensor, is_input: bool, first: int, values: Tensor) -> None:
+    """Between a grid and values, by `_gather` or `_scatter`. An input's tile has a margin of one cell."""
     scratch = np.empty(2 * HALF, np.float32)
     in_groups = [each.view(GROUP) for each in (grid.detach().numpy(), values.numpy(), scratch)]
     transform(*in_groups, scratch, is_input, first)
