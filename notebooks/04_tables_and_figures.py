@@ -327,7 +327,7 @@ def draw_published(axes, values, marker, label):
     values = pd.Series(values).reindex(accuracies.index).reset_index(drop=True).dropna()
     axes.plot(values.index, values, marker, color=VERMILION, markersize=7, label=label)
     for place, value in values.items():
-        axes.annotate(f"{value:g}", (place, value), (7, 0), textcoords="offset points", color=VERMILION, va="center")
+        axes.annotate(f"{value:g}", (place, value), (6, 3), textcoords="offset points", color=VERMILION)
 
 
 # %% [markdown]
@@ -402,7 +402,8 @@ results.write_figure("fig6", figure_6([draw_accuracy, draw_memory], f"(a) {note_
 #
 # Each claim has a range of values that would bear it out, fixed before the runs. It **holds** if our
 # whole 95 % interval lies in that range, **does not hold** if none of it does, and is otherwise
-# **inconclusive**.
+# **inconclusive**. Where a side has one seed, as the reference's sweep of 8×4 and 32×4 has, the interval leaves out
+# its spread over seeds.
 
 # %% tags=["verdict"]
 VERDICTS = ("holds", "does not hold", "inconclusive", "not testable", "not run")
@@ -630,8 +631,8 @@ if len(stored):
     display(other_reading)
 
 # %% [markdown]
-# **What it shows.** With one seed, the refined grid is a little ahead of the stored one, and well within the
-# interval. It leaves the paper's ordering as it was: 32×4 stays below dense 32³, and is not above random selection.
+# **What it shows.** The stored grid is a little behind the refined one, and well within the interval. With either,
+# 32×4 stays below dense 32³, and is not above random selection.
 #
 # ## Where the errors are
 
@@ -710,8 +711,8 @@ def learning_curves():
 results.write_figure("learning_curves", learning_curves())
 
 # %% [markdown]
-# **What it shows.** All four fit the training shapes equally well. Their order on validation data is set by
-# the tenth epoch, and does not change after it.
+# **What it shows.** All four fit the training shapes equally well. On validation data the finer coarse grid is
+# ahead from the fourth epoch on, and the fine level adds little to either.
 #
 # ## Fig. 7: what the fine network writes into the grid
 #

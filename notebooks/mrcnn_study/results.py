@@ -167,9 +167,10 @@ class Results:
             "seed": sweep.seed.nunique(),
             "epoch": sweep.epochs.max(),
         }
-        note = ", ".join(f"{count} {name}{'' if count == 1 else 's'}" for name, count in sizes.items())
-        for count, grids in (seeds := main_sweep(self.runs).groupby("representation").seed.nunique()).groupby(seeds):
-            note += f"; only {count} seed(s) of {' and '.join(grids.index)}" if count < sizes["seed"] else ""
+        seeds = main_sweep(self.runs).groupby("representation").seed.nunique()
+        fewer = ", ".join(f"{count} for {grid}" for grid, count in seeds[seeds < sizes["seed"]].items())
+        parts = {name: f"{count} {name}{'' if count == 1 else 's'}" for name, count in sizes.items()}
+        note = ", ".join((parts | ({"seed": f"{parts['seed']} ({fewer})"} if fewer else {})).values())
         failed = int((self.runs.status != "ok").sum())
         short = "short run: " if sizes["architecture"] < 6 or sizes["epoch"] < 30 else ""
         return f"{short}{note}" + (f"; {failed} runs failed" if failed else "")
