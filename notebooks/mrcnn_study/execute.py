@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mrcnn.device import describe_device
 from mrcnn.errors import DivergedError, InputError, is_out_of_memory
 from mrcnn.inference import accuracy, probabilities
 from mrcnn.training import Trainer
+from mrcnn.winograd import Winograd
 from mrcnn_study import probes
 from mrcnn_study.checkpoints import load_checkpoint, save_checkpoint
 from mrcnn_study.examples import snapshot_epochs
@@ -76,7 +78,8 @@ def _train(
     saved = time.monotonic()
     for epoch in trainer.epochs():
         if validation:
-            scores = probabilities(trainer.network, probes.prepared(trainer, validation), trainer.recipe)
+            with Winograd() if trainer.suits_cpu_shortcuts and device.type == "cpu" else nullcontext():
+                scores = probabilities(trainer.network, probes.prepared(trainer, validation), trainer.recipe)
             trainer.history[-1]["val_accuracy"] = mean_class_accuracy(scores, validation.labels)
         if run.probed and epoch in (*snapshot_epochs(epochs), epochs):
             embeddings[str(epoch)] = probes.embeddings(trainer, data)
