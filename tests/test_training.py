@@ -11,6 +11,7 @@ from mrcnn.device import CPU
 from mrcnn.gradcam import GradCAM
 from mrcnn.inference import probabilities, selected
 from mrcnn.schedule import Schedule
+from mrcnn.selection import make_score
 from mrcnn.training import Trainer
 
 
@@ -69,7 +70,7 @@ def test_balance_takes_the_class_sizes_out_of_the_prediction(parts, balance, exp
 def test_voting_is_the_mean_over_the_shape_and_its_views(parts, paper_model):
     model = paper_model
     recipe = model.recipe.with_settings(mirror=True, shift=0, rotate="none", erase=0.9)  # erasing never votes
-    resident = selected(parts.subset(range(0, 120, 7)), recipe, GradCAM(model.network), CPU)
+    resident = selected(parts.subset(range(0, 120, 7)), recipe, make_score(recipe.selection, model.network), CPU)
     with torch.no_grad():
         embedded = model.network.embed(next(resident.in_order()))
         plain, mirrored = (model.network.coarse(x).softmax(1).numpy() for x in (embedded, embedded.flip(4)))

@@ -53,7 +53,7 @@ def with_label_files(shapes: dict[str, ShapeFile], files: dict[str, ShapeFile]) 
             continue
         apart = [each for each in namesakes if each.rpartition(".")[0] not in stems and _split(each) == _split(name)]
         found = [each for each in namesakes if each.rpartition(".")[0] == stem] or apart * (len(apart) == 1)
-        paired[name] = LabelledFile(**vars(file), labels=files[found[0]] if found else None)
+        paired[name] = LabelledFile(file.location, file.member, file.fault, files[found[0]] if found else None)
     return paired
 
 
