@@ -402,8 +402,7 @@ results.write_figure("fig6", figure_6([draw_accuracy, draw_memory], f"(a) {note_
 #
 # Each claim has a range of values that would bear it out, fixed before the runs. It **holds** if our
 # whole 95 % interval lies in that range, **does not hold** if none of it does, and is otherwise
-# **inconclusive**. Where a side has one seed, as the reference's sweep of 8×4 and 32×4 has, the interval leaves out
-# its spread over seeds.
+# **inconclusive**. Where a side has one seed, the interval leaves out its spread over seeds.
 
 # %% tags=["verdict"]
 VERDICTS = ("holds", "does not hold", "inconclusive", "not testable", "not run")

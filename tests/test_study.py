@@ -15,7 +15,7 @@ from cells import run_cells
 import mrcnn
 from mrcnn_study import downloads, modelnet
 from mrcnn_study.intervals import Estimate, accuracy_draws
-from mrcnn_study.records import AS_PUBLISHED, Record, best_architectures
+from mrcnn_study.records import Record, best_architectures
 from mrcnn_study.results import Results
 from mrcnn_study.runs import grid
 from mrcnn_study.study import Study
@@ -136,7 +136,7 @@ def test_the_committed_accuracies_follow_from_the_committed_predictions(dataset)
     ids=lambda study: study.name,
 )
 def test_the_plan_is_exactly_the_committed_runs(study):
-    """So `resume_from=results` adopts them all. The reference lacks only later seeds of the MRCNNs' sweep."""
+    """So `resume_from=results` adopts them all, and trains nothing."""
     results = Results(replace(study, output_dir=str(ROOT)))
     records = [Record.load(path) for path in results.path("runs").glob("*.json")]
     fingerprints = {(record.coarse, record.fine, record.kind): record.data for record in records}
@@ -146,8 +146,6 @@ def test_the_plan_is_exactly_the_committed_runs(study):
     on_request = kept(winners) if study.name == "modelnet10" else []
     for run in plan["runs"] + plan["finals"](winners) + on_request:
         kind = "points" if run.grid.points else "solid" if run.grid.solid else "surface"
-        if (run.stage, run.recipe.selection, kind, run.grid.fine) == ("sweep", AS_PUBLISHED, "solid", 4) and run.seed:
-            continue
         keys.append(run.key(fingerprints[run.grid.coarse, run.grid.fine, kind]))
     assert sorted(keys) == sorted(record.key for record in records)
 
