@@ -62,5 +62,8 @@ def make_optimizer(network: nn.Module, recipe: Recipe, rate: Tensor) -> torch.op
     if recipe.optimizer == "adam":
         return torch.optim.AdamW(groups, rate, fused=True, capturable=rate.is_cuda)
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, rate, momentum=0.9, nesterov=True, fused=rate.is_cuda)
+        optimizer = torch.optim.SGD(groups, rate, momentum=0.9, nesterov=True, fused=rate.is_cuda)
+        for parameter in network.parameters():  # the fused step fails on one that joins late, as the fine network does
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimizer
     return torch.optim.Adadelta(groups, rate, capturable=rate.is_cuda)

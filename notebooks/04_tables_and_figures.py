@@ -394,9 +394,9 @@ results.write_figure("fig6", figure_6([draw_accuracy, draw_memory], f"(a) {note_
 
 # %% [markdown]
 # **What it shows.** The paper's climb from 8³ to 128³ is not there, because our 8³ baselines are eight
-# points better than its own. Its claim on memory stands for a training step: 32×4 costs about what dense
-# 32³ does. With the training split, which we keep on the device, it costs about twice that. A step of dense 128³
-# costs 26 times as much, though at this batch size it still fits the GPU.
+# points better than its own. Its claim on memory is near the mark for a training step: 32×4 costs half as much again as
+# dense 32³. With the training split, which we keep on the device, it costs about twice as much. A step of dense 128³
+# costs 22 times what 32×4 does, though at this batch size it still fits the GPU.
 #
 # ## The claims
 #
@@ -600,7 +600,8 @@ judged.drop(columns="section").astype(object).fillna("")
 judged.verdict.value_counts().reindex(VERDICTS, fill_value=0).to_frame()
 
 # %% [markdown]
-# **What it shows.** The claims on cost hold, but for one ratio that a fixed workspace keeps down. Most
+# **What it shows.** The claims on time and reach hold. The three ratios of memory do not, but fixed costs on the GPU
+# sway them, and two hold with Grad-CAM of the stored grid, whose peaks are also in `memory.csv`. Most
 # claims on accuracy are about differences of a point or less, which 899 test shapes cannot settle. Where
 # they can, the paper's ordering does not hold.
 #

@@ -81,6 +81,17 @@ def test_voting_is_the_mean_over_the_shape_and_its_views(parts, paper_model):
     assert voter.predict(parts.voxels(0)).probability[0] == pytest.approx(voted[0].max(), abs=1e-5)
 
 
+def test_fused_sgd_takes_a_fine_network_that_joins_after_pretraining(parts):
+    losses = []
+    for fused in (True, False):  # a GPU has the first
+        trainer = Trainer(parts, mrcnn.Recipe(epochs=3, optimizer="sgd", rotate="none", learning_rate=1e-3), 0, CPU)
+        for group in trainer.optimizer.param_groups:
+            group["fused"] = fused
+        list(trainer.epochs())
+        losses.append([row["loss"] for row in trainer.history])
+    assert losses[0] == pytest.approx(losses[1], rel=0.01)
+
+
 def test_a_gpu_that_this_torch_cannot_run_on_is_not_taken(monkeypatch):
     def too_old(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
