@@ -279,6 +279,7 @@ def reproduce(
     grids: Annotated[str, Option(help="Grids of your own to add, as in 16x8,16x1.")] = "",
     fractions: Annotated[str, Option(help="Shares of refined cells to add, as in 0.2,0.8.")] = "",
     device: Device = "auto",
+    jobs: Annotated[int, Option(help="Runs at once; by default one for each GPU, or for every four cores.")] = 0,
     check: Annotated[bool, Option("--check", help="Train nothing; score Table 2's weights on ModelNet10.")] = False,
 ) -> None:
     """Run notebooks 01 to 04 and print Table 2."""
@@ -289,7 +290,7 @@ def reproduce(
         print(check_weights(Study("paper", data, "modelnet10", output_dir)))
         return
     study = Study(profile, data, dataset, output_dir, epochs, seeds, architectures, parts, subset)
-    print(reproduce(study, device, resume_from=resume_from, grids=grids, fractions=fractions))
+    print(reproduce(study, device, resume_from=resume_from, grids=grids, fractions=fractions, jobs=jobs))
 
 
 def _print(table: Any, output_format: str) -> None:
