@@ -2,14 +2,21 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 ENVIRONMENT := .venv/.installed
 
-.PHONY: reproduce test lint unit nbval notebooks
+.PHONY: reproduce test lint unit nbval notebooks test-library test-notebooks
 
 reproduce: $(ENVIRONMENT)
 	$(BIN)/mrcnn reproduce $(ARGS)
 
 # Side by side on a thread each, since such small trainings gain little from a second.
 test: lint
-	OMP_NUM_THREADS=1 $(MAKE) -j2 unit nbval
+	OMP_NUM_THREADS=1 $(MAKE) -j2 test-library test-notebooks
+
+# `unit` and `nbval`, in two halves of about one length.
+test-library: $(ENVIRONMENT)
+	$(BIN)/pytest -q -k "not from_a_wheel"
+
+test-notebooks: nbval
+	$(BIN)/pytest -q tests/test_notebooks.py -k from_a_wheel
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check .
