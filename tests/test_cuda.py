@@ -44,9 +44,8 @@ def assert_same_bits(coarse, fine, meshes, solid):
     with mock.patch.object(build, "to_voxels", wraps=build.to_voxels) as on_cpu:
         *on_gpu, faulty = _voxelize_batch([*shapes, np.array([[0, 0, 0], [1, np.nan, 2]])], settings, "cuda")
     plain_on_cpu = on_cpu.call_count - solid * (len(shapes) - len(plain))
-    assert "NaN" in str(faulty) and 0 <= plain_on_cpu <= (
-        coarse * fine >= 1024
-    )  # at that size the GPU is unsure of one
+    allowed = 1 if coarse * fine >= 1024 else 0  # at that size the GPU is unsure of one
+    assert "NaN" in str(faulty) and 0 <= plain_on_cpu <= allowed
     for expected, found in zip(_voxelize_batch(shapes, settings, "cpu"), on_gpu, strict=True):
         assert expected.encode(".npz") == found.encode(".npz")
 

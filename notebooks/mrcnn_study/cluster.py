@@ -30,8 +30,9 @@ from mrcnn_study.records import Record
 from mrcnn_study.runs import Run
 
 MOST_DEATHS, POLL_SECONDS = 3, 0.2
-# Dask has glibc hand freed memory back at once, so that every step would fault its activations in anew.
-LOCAL_SETTINGS = {
+DASK_SETTINGS = {
+    "distributed.admin.large-graph-warning-threshold": "4GB",
+    # Dask has glibc hand freed memory back at once, so that a local worker would fault each step's activations in anew.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**32,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_MAX_": 0,
     "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,
@@ -60,9 +61,8 @@ def on_cluster(
     busy: dict[str, tuple[Run, Any]] = {}
     with ExitStack() as stack:
         local = {"n_workers": jobs, "threads_per_worker": 1, "memory_limit": 0, "dashboard_address": None}
-        stack.enter_context(dask.config.set(LOCAL_SETTINGS))
+        stack.enter_context(dask.config.set(DASK_SETTINGS))
         client = stack.enter_context(Client(scheduler) if scheduler else Client(**local))
-        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}))
         staffed_at = time.monotonic()
         while waiting or busy:
             workers = client.nthreads()
