@@ -25,7 +25,7 @@
 # %% tags=["parameters"]
 profile: str = "quick"  # "paper" also runs the tasks below: about three hours on one core
 tasks: str = "modelnet40,search,finalist"  # and for a GPU: long10, long40, finalist40
-candidates: str = ""  # of the long runs, as in "deep,wide", so that several notebooks can share them; empty is all
+jobs: int = 1  # long runs at once; a GPU has room for one on each core of its host
 modelnet40: str = ""  # a folder or zip of ModelNet40 as point clouds, <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # a folder or zip of meshes; empty downloads it
 output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
@@ -33,14 +33,15 @@ resume: bool = False  # keep the rows that are there, and make only those that a
 device: str = "auto"  # or cpu, cuda, cuda:1
 
 # %%
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 
 import mrcnn
 from mrcnn.device import choose_device
-from mrcnn.errors import InputError, require_choice
+from mrcnn.errors import InputError
 from mrcnn.inference import accuracy, probabilities
 from mrcnn.recipe import RECIPES, Architecture
 from mrcnn.revoxelize import Revoxelizer
@@ -50,7 +51,7 @@ from mrcnn_study.ledger import Ledger
 from mrcnn_study.modelnet import OFFICIAL_COUNTS
 from mrcnn_study.parameters import check_parameters, resolve
 from mrcnn_study.probes import prepared
-from mrcnn_study.study import Study, split
+from mrcnn_study.study import Study
 from mrcnn_study.validation import FOLDS, fold, mean_class_accuracy, mean_class_loss
 
 pd.set_option("display.max_columns", None, "display.width", 250)
@@ -163,7 +164,7 @@ def voted(trainer, data):
         return scores_of(trainer, data, views=max(recipe.views, 8))
     meshes, gentler = Revoxelizer(data), recipe.with_settings(scale=recipe.scale / 2, shift=recipe.shift / 2)
     grids = [data, *(meshes.fresh(gentler, seed) for seed in range(3))]
-    return np.mean([scores_of(trainer, each, views=2) for each in grids], axis=0)
+    return np.mean([scores_of(trainer, each, max(recipe.views, 2)) for each in grids], axis=0)
 
 
 def validate(data, recipe, number, start=None):
@@ -173,6 +174,7 @@ def validate(data, recipe, number, start=None):
     return {
         "accuracy": mean_class_accuracy(scores_of(trainer, held), held.labels),
         "voted": mean_class_accuracy(votes, held.labels),
+        "voted_overall": accuracy(votes.argmax(1), held.labels),
         "log_loss": mean_class_loss(votes, held.labels),
         "n_held_out": len(held),
         **about(trainer, data),
@@ -233,63 +235,79 @@ ledger.shown("finalist", "candidate", "grid", "accuracy", "voted", "ensemble", "
 # **What it shows.** It stays below notebook 02's `best`, which has 92.6 from one view and 93.3 by a vote. Once
 # more the dense grid does as well.
 #
-# ## Long runs
+# ## Long runs on ModelNet10
 #
-# On a GPU a candidate can have 32×4 and 100 epochs. Voxelizing again would keep the GPU waiting, so these stretch and
-# mirror the embedded grid. `deep` is notebook 02's `best`. `pretrained` first learns those thirty classes of ModelNet40
-# that ModelNet10 lacks, and so sees none of its shapes. All smooth their labels alike, so their log losses compare.
+# On a GPU a candidate can have 32×4, larger networks and 80 epochs. `deep` is notebook 02's `best`, which stretches
+# the embedded grid; the `fresh` ones voxelize the stretched meshes. `pretrained` first learns those thirty classes of
+# ModelNet40 that ModelNet10 lacks, and so sees none of its shapes. All smooth their labels alike, so their log losses
+# compare.
 
 # %%
-LONG = BOLD.with_settings(augment="embedding", mirror=True, crop=True, erase=0.5, label_smoothing=0.1)
-LONG = LONG.with_settings(batch_size=64, epochs=100, views=12)
-WIDE = LONG.with_settings(architecture=Architecture((128, 192, 256), "max", 2, 128, 128, 32, "multiscale"))
-DEEP = LONG.with_settings(architecture=Architecture((32, 64, 128, 192), "max", 2, 256, 32, 4), epochs=80)
-LONG_CANDIDATES = {
-    "deep": DEEP,
-    "deep-stretched": DEEP.with_settings(scale=0.4, balance=True),
-    "multiscale": LONG,
-    "wide": WIDE,
-    "wide-stretched": WIDE.with_settings(scale=0.4, balance=True),
-    "pretrained": DEEP,
+LONG = BOLD.with_settings(erase=0.5, label_smoothing=0.1, batch_size=64, epochs=80, views=12)
+EMBEDDED = LONG.with_settings(augment="embedding", mirror=True, crop=True)
+WIDE = Architecture((128, 192, 256), "max", 2, 128, 128, 32, "multiscale")
+DEEP = Architecture((32, 64, 128, 192), "max", 2, 256, 32, 4)
+LONG_10 = {
+    "deep": EMBEDDED.with_settings(architecture=DEEP),
+    "deep, stretched by 40 %": EMBEDDED.with_settings(architecture=DEEP, scale=0.4),
+    "deep, corrected for class sizes": EMBEDDED.with_settings(architecture=DEEP, balance=True),
+    "deep, stronger decay": EMBEDDED.with_settings(architecture=DEEP, weight_decay=0.3),
+    "deep, fresh": LONG.with_settings(architecture=DEEP),
+    "deep, pretrained": EMBEDDED.with_settings(architecture=DEEP),
+    "wide": EMBEDDED.with_settings(architecture=WIDE),
+    "wide, fresh": LONG.with_settings(architecture=WIDE),
 }
-for title in (titles := split(candidates) or tuple(LONG_CANDIDATES)):
-    require_choice("a candidate", title, LONG_CANDIDATES)
 
 
-@cache
-def start_of(title):
-    if title != "pretrained":
-        return None
+def keep_validation(name, title, data, recipe, number, others=False):
+    start = trained(others, recipe.with_settings(epochs=30), seed=0).network if others else None
+    ledger.keep(name, {"candidate": title, "fold": number}, **validate(data, recipe, number, start))
+
+
+def other_classes():
     others = voxelized(resolve(modelnet40), 32, 4).split("train")  # sparse at that size, but the grids must agree
-    others = others.subset(~np.isin(np.array(others.classes)[others.labels], list(OFFICIAL_COUNTS["modelnet10"])))
-    return trained(others, LONG_CANDIDATES[title].with_settings(epochs=30), seed=0).network
+    return others.subset(~np.isin(np.array(others.classes)[others.labels], list(OFFICIAL_COUNTS["modelnet10"])))
 
 
 def ranked(name):
-    rows = ledger.shown(name)
-    return rows.groupby("candidate")[["accuracy", "voted", "log_loss"]].mean().round(3) if len(rows) else None
+    rows, columns = ledger.shown(name), ["accuracy", "voted", "voted_overall", "log_loss"]
+    return rows.groupby("candidate")[columns].mean().sort_values("log_loss").round(3) if len(rows) else None
 
 
-for title in titles if "long10" in chosen else ():
-    for number in range(FOLDS):
-        key = {"candidate": title, "fold": number}
-        if (modelnet40 or title != "pretrained") and ledger.is_wanted("long10", **key):
-            data = voxelized(Study("paper", modelnet10).source, 32, 4, solid=False)
-            ledger.keep("long10", key, **validate(data, LONG_CANDIDATES[title], number, start_of(title)))
+if "long10" in chosen:
+    furniture = voxelized(Study("paper", modelnet10).source, 32, 4, solid=False)
+    Parallel(jobs, max_nbytes=None)(
+        delayed(keep_validation)("long10", title, furniture, recipe, number, "pretrained" in title and other_classes())
+        for title, recipe in LONG_10.items()
+        for number in range(FOLDS)
+        if ledger.is_wanted("long10", candidate=title, fold=number) and (modelnet40 or "pretrained" not in title)
+    )
 ranked("long10")
 
 # %% [markdown]
-# ModelNet40 is large enough for one fold to choose. Its winner is trained on the whole training split, and scored once.
+# ## Long runs on ModelNet40
+#
+# Its shapes stand upright, but in most classes they face any of four ways. So these candidates also turn about z, and
+# all eight mirrors and turns vote. The set is large enough for one fold to choose.
 
 # %%
-for title in titles if "long40" in chosen and modelnet40 else ():
-    if title != "pretrained" and ledger.is_wanted("long40", **(key := {"candidate": title, "fold": 0})):
-        ledger.keep("long40", key, **validate(voxelized(resolve(modelnet40), 16, 4), LONG_CANDIDATES[title], 0))
-if "finalist40" in chosen and modelnet40:
-    if missing := set(LONG_CANDIDATES) - {"pretrained", *ledger.table("long40").get("candidate", ())}:
-        raise InputError(f"the finalist is the winner of the task long40, which lacks {', '.join(sorted(missing))}")
-    winner = ranked("long40").log_loss.idxmin()
-    for grid in ((16, 4), (16, 1)):  # the dense baseline gets the same recipe
-        if ledger.is_wanted("modelnet40", **(key := {"recipe": winner, "grid": representation(*grid), "seed": 0})):
-            keep_score_on_modelnet40(key, voxelized(resolve(modelnet40), *grid), LONG_CANDIDATES[winner])
+TURNED = LONG.with_settings(rotate="upright", erase=0, epochs=60, views=8)
+LONG_40 = {
+    "default": candidate(RECIPES["default"]),
+    "default, turned": candidate(RECIPES["default"], mirror="x", rotate="upright", scale=0.1, views=8),
+    "wide": candidate(TURNED, architecture=WIDE),
+    "wide, not turned": candidate(TURNED, architecture=WIDE, rotate="none"),
+    "wide, erasing": candidate(TURNED, architecture=WIDE, erase=0.5),
+    "wide, 8×4": candidate(TURNED, (8, 4), architecture=WIDE),
+    "deep": candidate(TURNED, architecture=DEEP),
+    "deep, 32×4": candidate(TURNED, (32, 4), architecture=DEEP),
+    "deep, erasing": candidate(TURNED, architecture=DEEP, erase=0.5),
+    "deep, η of 16": candidate(TURNED, architecture=replace(DEEP, fine_width=64, channels=16)),
+}
+if "long40" in chosen and modelnet40:
+    Parallel(jobs, max_nbytes=None)(
+        delayed(keep_validation)("long40", title, voxelized(resolve(modelnet40), *each["grid"]), each["recipe"], 0)
+        for title, each in LONG_40.items()
+        if ledger.is_wanted("long40", candidate=title, fold=0)
+    )
 ranked("long40")
