@@ -56,11 +56,13 @@ class FreshGrids:
 
     @property
     def epochs_a_grid(self) -> int:
-        """How long one voxelization serves, so that voxelizing stays the smaller part of the work."""
-        if len(self.source.data) <= SMALL_SET:
-            return 2
-        # A GPU would wait for the host, which is worth it only where each fresh grid brings a new tilt.
-        return 16 if self.device.type == "cuda" and self.recipe.rotate != "any" else 3
+        """How long one voxelization serves, so that voxelizing stays the smaller part of a CPU's work.
+
+        A GPU has to wait for it, but fewer grids would cost accuracy.
+        """
+        if self.source.data.kind == "points":  # quick to voxelize, and their scatter is easy to learn by heart
+            return 1
+        return 2 if len(self.source.data) <= SMALL_SET else 3
 
     def refresh(self, epoch: int) -> bool:
         period = epoch // self.epochs_a_grid

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 import mrcnn
 from mrcnn.batches import Resident
 from mrcnn.device import CPU
+from mrcnn.feed import FreshGrids
 from mrcnn.invariance import OFF, Trial, held_out_shapes, is_harmless
 from mrcnn.multiscale import levels_of, merge
 from mrcnn.recipe import ARCHITECTURES, RECIPES
@@ -89,6 +90,16 @@ def test_fresh_grids_are_the_same_parts_cut_anew(parts):
     for i in range(len(few)):
         volumes = [data.voxels(i).to_dense().sum() * data.pitches[i] ** 3 for data in (few, fresh)]
         assert volumes[0] == pytest.approx(volumes[1], rel=0.15)
+
+
+@pytest.mark.parametrize(("points", "grids"), [(0, 2), (500, 4)])
+def test_meshes_are_cut_anew_every_second_epoch_and_clouds_in_each(parts_folder, points, grids):
+    data = mrcnn.VoxelDataset.from_folder(parts_folder, 8, 4, points=points).subset(range(4))
+    feed, seen = FreshGrids(data, DEFAULT, CPU, seed=0), set()
+    for epoch in range(4):
+        feed.refresh(epoch)
+        seen.add(feed.resident.data.digests.tobytes())
+    assert len(seen) == grids
 
 
 @pytest.mark.parametrize("pose", [{}, {"align": True}, {"stretch": True}])
