@@ -34,6 +34,7 @@ device: str = "auto"  # or cpu, cuda, cuda:1
 
 # %%
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -102,8 +103,7 @@ def keep_score_on_modelnet40(key, data, recipe):
         "accuracy": accuracy(scores.argmax(1), test.labels),
         "class_mean": mean_class_accuracy(scores, test.labels),
     }
-    if recipe.views > 1:
-        values["voted"] = accuracy(scores_of(trainer, test, recipe.views).argmax(1), test.labels)
+    values |= {setting: str(getattr(trainer.recipe, setting)) for setting in ("mirror", "rotate", "scale")}
     ledger.keep("modelnet40", key, **values, n_test=len(test), **about(trainer, data))
 
 
@@ -207,28 +207,36 @@ ranking
 
 
 # %%
-def score_finalist(data, recipe, seeds=3):
-    test, singles, votes = data.split("test"), [], []
-    for seed in range(seeds):
-        trainer = trained(data.split("train"), recipe, seed)
-        singles.append(scores_of(trainer, test))
-        votes.append(voted(trainer, test))
-    values = {}
-    for name, scores in {"accuracy": singles, "voted": votes, "ensemble": [np.mean(votes, axis=0)]}.items():
-        each = pd.Series([accuracy(rows.argmax(1), test.labels) for rows in scores])
-        values |= {name: each.mean()} | ({f"{name}_std": each.std()} if len(each) > 1 else {})
-    return values | {"seeds": " ".join(map(str, range(seeds))), "n_test": len(test), **about(trainer, data)}
+def side_by_side(calls):
+    return Parallel(jobs, max_nbytes=None)(calls)
+
+
+def on_test(data, recipe, seed):
+    trainer, test = trained(data.split("train"), recipe, seed), data.split("test")
+    return scores_of(trainer, test), voted(trainer, test)
+
+
+def keep_finalist(name, title, folder, grid, recipe, seeds=(0, 1, 2)):
+    coarse, fine, solid = grid
+    grids = {representation(coarse, each): voxelized(folder, coarse, each, solid) for each in (fine, 1)}
+    grids = {grid: data for grid, data in grids.items() if ledger.is_wanted(name, candidate=title, grid=grid)}
+    runs = iter(side_by_side(delayed(on_test)(data, recipe, seed) for data in grids.values() for seed in seeds))
+    for grid, data in grids.items():
+        singles, votes = zip(*islice(runs, len(seeds)), strict=True)
+        values, labels = {}, data.split("test").labels
+        for column, scores in {"accuracy": singles, "voted": votes, "ensemble": [np.mean(votes, axis=0)]}.items():
+            each = pd.Series([accuracy(rows.argmax(1), labels) for rows in scores])
+            values |= {column: each.mean()} | ({f"{column}_std": each.std()} if len(each) > 1 else {})
+        sizes = {"n_test": len(labels), "n_train": len(data) - len(labels), "epochs": recipe.epochs}
+        values |= {"seeds": " ".join(map(str, seeds)), **sizes, "data": data.fingerprint}
+        ledger.keep(name, {"candidate": title, "grid": grid}, **values)
 
 
 if "finalist" in chosen:
     if ranking is None:
         raise InputError("the finalist is the winner of the search, which has not run: set tasks to search,finalist")
     winner = ranking.log_loss.idxmin()
-    coarse, fine, solid = CANDIDATES[winner]["grid"]
-    for each in (fine, 1):
-        if ledger.is_wanted("finalist", **(key := {"candidate": winner, "grid": representation(coarse, each)})):
-            data = voxelized(Study("paper", modelnet10).source, coarse, each, solid)
-            ledger.keep("finalist", key, **score_finalist(data, CANDIDATES[winner]["recipe"]))
+    keep_finalist("finalist", winner, Study("paper", modelnet10).source, **CANDIDATES[winner])
 ledger.shown("finalist", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test")
 
 # %% [markdown]
@@ -276,7 +284,7 @@ def ranked(name):
 
 if "long10" in chosen:
     furniture = voxelized(Study("paper", modelnet10).source, 32, 4, solid=False)
-    Parallel(jobs, max_nbytes=None)(
+    side_by_side(
         delayed(keep_validation)("long10", title, furniture, recipe, number, "pretrained" in title and other_classes())
         for title, recipe in LONG_10.items()
         for number in range(FOLDS)
@@ -305,9 +313,20 @@ LONG_40 = {
     "deep, η of 16": candidate(TURNED, architecture=replace(DEEP, fine_width=64, channels=16)),
 }
 if "long40" in chosen and modelnet40:
-    Parallel(jobs, max_nbytes=None)(
+    side_by_side(
         delayed(keep_validation)("long40", title, voxelized(resolve(modelnet40), *each["grid"]), each["recipe"], 0)
         for title, each in LONG_40.items()
         if ledger.is_wanted("long40", candidate=title, fold=0)
     )
 ranked("long40")
+
+# %% [markdown]
+# The candidate with the lowest log loss is the finalist here too.
+
+# %%
+if "finalist40" in chosen and modelnet40:
+    if missing := set(LONG_40) - set(ledger.table("long40").get("candidate", ())):
+        raise InputError(f"the finalist is the winner of the task long40, which lacks {'; '.join(sorted(missing))}")
+    winner = ranked("long40").index[0]
+    keep_finalist("finalist40", winner, resolve(modelnet40), **LONG_40[winner])
+ledger.shown("finalist40", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test")
