@@ -59,7 +59,7 @@ pd.set_option("display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
 ledger = Ledger(study, "cheap_grids", processor, resume, digits=3)
-chosen = study.tasks_to_run(tasks, ("modelnet40", "search", "finalist", "long10", "long40", "finalist40"))
+chosen = study.tasks_to_run(tasks, ("modelnet40", "search", "finalist", "search40", "long10", "long40", "finalist40"))
 
 
 # %%
@@ -293,6 +293,34 @@ if "long10" in chosen:
 ranked("long10")
 
 # %% [markdown]
+# ## A search on ModelNet40
+#
+# The set is large enough for one fold to choose. Its shapes stand upright, but in most classes they face any of four
+# ways, so one candidate also turns them about z. All have 15 epochs.
+
+# %%
+BRIEF = BOLD.with_settings(epochs=15)
+SEARCH_40 = {
+    "default": candidate(DEFAULT, epochs=15),
+    "mirrored and stretched": candidate(BRIEF),
+    "…and turned": candidate(BRIEF, rotate="upright", views=8),
+    "…with the paper's networks": candidate(BRIEF, architecture="base-max", learning_rate=0.006),
+}
+
+
+def search_on_modelnet40(name, candidates):
+    side_by_side(
+        delayed(keep_validation)(name, title, voxelized(resolve(modelnet40), *each["grid"]), each["recipe"], 0)
+        for title, each in candidates.items()
+        if ledger.is_wanted(name, candidate=title, fold=0)
+    )
+
+
+if "search40" in chosen and modelnet40:
+    search_on_modelnet40("search40", SEARCH_40)
+ranked("search40")
+
+# %% [markdown]
 # ## Long runs on ModelNet40
 #
 # Its shapes stand upright, but in most classes they face any of four ways. So these candidates also turn about z, and
@@ -313,11 +341,7 @@ LONG_40 = {
     "deep, η of 16": candidate(TURNED, architecture=replace(DEEP, fine_width=64, channels=16)),
 }
 if "long40" in chosen and modelnet40:
-    side_by_side(
-        delayed(keep_validation)("long40", title, voxelized(resolve(modelnet40), *each["grid"]), each["recipe"], 0)
-        for title, each in LONG_40.items()
-        if ledger.is_wanted("long40", candidate=title, fold=0)
-    )
+    search_on_modelnet40("long40", LONG_40)
 ranked("long40")
 
 # %% [markdown]
