@@ -59,7 +59,9 @@ pd.set_option("display.max_columns", None, "display.width", 250)
 check_parameters(globals())
 study, processor = Study(profile, output_dir=output_dir), choose_device(device)
 ledger = Ledger(study, "cheap_grids", processor, resume, digits=3)
-chosen = study.tasks_to_run(tasks, ("modelnet40", "search", "finalist", "search40", "long10", "long40", "finalist40"))
+chosen = study.tasks_to_run(
+    tasks, ("modelnet40", "search", "finalist", "search40", "finalist40", "long10", "long40", "long_finalist40")
+)
 
 
 # %%
@@ -321,6 +323,23 @@ if "search40" in chosen and modelnet40:
 ranked("search40")
 
 # %% [markdown]
+# The candidate with the lowest log loss is the finalist here too. It gets 40 epochs, and one seed.
+
+
+# %%
+def winner_of(name, candidates):
+    if missing := set(candidates) - set(ledger.table(name).get("candidate", ())):
+        raise InputError(f"the finalist is the winner of the task {name}, which lacks {'; '.join(sorted(missing))}")
+    return ranked(name).index[0]
+
+
+if "finalist40" in chosen and modelnet40:
+    winner = winner_of("search40", SEARCH_40)
+    recipe = SEARCH_40[winner]["recipe"].with_settings(epochs=40)
+    keep_finalist("finalist40", winner, resolve(modelnet40), SEARCH_40[winner]["grid"], recipe, seeds=(0,))
+ledger.shown("finalist40", "candidate", "grid", "accuracy", "voted", "n_test")
+
+# %% [markdown]
 # ## Long runs on ModelNet40
 #
 # Its shapes stand upright, but in most classes they face any of four ways. So these candidates also turn about z, and
@@ -344,13 +363,8 @@ if "long40" in chosen and modelnet40:
     search_on_modelnet40("long40", LONG_40)
 ranked("long40")
 
-# %% [markdown]
-# The candidate with the lowest log loss is the finalist here too.
-
 # %%
-if "finalist40" in chosen and modelnet40:
-    if missing := set(LONG_40) - set(ledger.table("long40").get("candidate", ())):
-        raise InputError(f"the finalist is the winner of the task long40, which lacks {'; '.join(sorted(missing))}")
-    winner = ranked("long40").index[0]
-    keep_finalist("finalist40", winner, resolve(modelnet40), **LONG_40[winner])
-ledger.shown("finalist40", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test")
+if "long_finalist40" in chosen and modelnet40:
+    winner = winner_of("long40", LONG_40)
+    keep_finalist("long_finalist40", winner, resolve(modelnet40), **LONG_40[winner])
+ledger.shown("long_finalist40", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test")
