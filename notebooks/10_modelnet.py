@@ -342,22 +342,17 @@ ledger.shown("finalist40", "candidate", "grid", "accuracy", "voted", "n_test")
 # %% [markdown]
 # ## Long runs on ModelNet40
 #
-# Its shapes stand upright, but in most classes they face any of four ways. So these candidates also turn about z, and
-# all eight mirrors and turns vote. The set is large enough for one fold to choose.
+# Larger networks, from the winner of the short search.
 
 # %%
-TURNED = LONG.with_settings(rotate="upright", erase=0, epochs=60, views=8)
+DEEPER = LONG.with_settings(architecture=DEEP, learning_rate=0.006, erase=0, epochs=40, views=8)
 LONG_40 = {
-    "default": candidate(RECIPES["default"]),
-    "default, turned": candidate(RECIPES["default"], mirror="x", rotate="upright", scale=0.1, views=8),
-    "wide": candidate(TURNED, architecture=WIDE),
-    "wide, not turned": candidate(TURNED, architecture=WIDE, rotate="none"),
-    "wide, erasing": candidate(TURNED, architecture=WIDE, erase=0.5),
-    "wide, 8×4": candidate(TURNED, (8, 4), architecture=WIDE),
-    "deep": candidate(TURNED, architecture=DEEP),
-    "deep, 32×4": candidate(TURNED, (32, 4), architecture=DEEP),
-    "deep, erasing": candidate(TURNED, architecture=DEEP, erase=0.5),
-    "deep, η of 16": candidate(TURNED, architecture=replace(DEEP, fine_width=64, channels=16)),
+    "deep": candidate(DEEPER),
+    "deep, turned": candidate(DEEPER, rotate="upright"),
+    "deep, erasing": candidate(DEEPER, erase=0.5),
+    "deep, stronger decay": candidate(DEEPER, weight_decay=0.25),
+    "deep, η of 16": candidate(DEEPER, architecture=replace(DEEP, fine_width=64, channels=16)),
+    "wide": candidate(DEEPER, architecture=WIDE, learning_rate=None),
 }
 if "long40" in chosen and modelnet40:
     search_on_modelnet40("long40", LONG_40)
