@@ -15,17 +15,16 @@
 # %% [markdown]
 # # 10. ModelNet on cheap grids
 #
-# Two jobs that a CPU can afford, since their grids are small: the paper's claim about ModelNet40, and a
-# cross-validated search for a better recipe on ModelNet10. A last round of long runs on both sets needs a
-# GPU, and has no committed results.
+# Jobs that a CPU can afford, since their grids are small: the paper's claim about ModelNet40, and a search for a better
+# recipe on each of ModelNet10 and ModelNet40. A last round of long runs needs a GPU, and has no committed results.
 #
 # The `quick` profile trains one small example, and shows the committed results. The `paper` profile makes
 # them again, a row at a time, in `results/cheap_grids/`.
 
 # %% tags=["parameters"]
-profile: str = "quick"  # "paper" also runs the tasks below: about three hours on one core
-tasks: str = "modelnet40,search,finalist"  # and for a GPU: long10, long40, finalist40
-jobs: int = 1  # long runs at once; a GPU has room for one on each core of its host
+profile: str = "quick"  # "paper" also runs the tasks below: about six hours on one core
+tasks: str = "modelnet40,search,finalist,search40,finalist40"  # and for a GPU: long10, long40, long_finalist40
+jobs: int = 1  # trainings at once, in the finalists' tasks, search40 and the long runs
 modelnet40: str = ""  # a folder or zip of ModelNet40 as point clouds, <class>/<train|test>/; empty skips it
 modelnet10: str = ""  # a folder or zip of meshes; empty downloads it
 output_dir: str = ""  # where results/ and figures/ go; empty is under build/, and "." rewrites the reference
@@ -245,56 +244,6 @@ ledger.shown("finalist", "candidate", "grid", "accuracy", "voted", "ensemble", "
 # **What it shows.** It stays below notebook 02's `best`, which has 92.6 from one view and 93.3 by a vote. Once
 # more the dense grid does as well.
 #
-# ## Long runs on ModelNet10
-#
-# On a GPU a candidate can have 32×4, larger networks and 80 epochs. `deep` is notebook 02's `best`, which stretches
-# the embedded grid; the `fresh` ones voxelize the stretched meshes. `pretrained` first learns those thirty classes of
-# ModelNet40 that ModelNet10 lacks, and so sees none of its shapes. All smooth their labels alike, so their log losses
-# compare.
-
-# %%
-LONG = BOLD.with_settings(erase=0.5, label_smoothing=0.1, batch_size=64, epochs=80, views=12)
-EMBEDDED = LONG.with_settings(augment="embedding", mirror=True, crop=True)
-WIDE = Architecture((128, 192, 256), "max", 2, 128, 128, 32, "multiscale")
-DEEP = Architecture((32, 64, 128, 192), "max", 2, 256, 32, 4)
-LONG_10 = {
-    "deep": EMBEDDED.with_settings(architecture=DEEP),
-    "deep, stretched by 40 %": EMBEDDED.with_settings(architecture=DEEP, scale=0.4),
-    "deep, corrected for class sizes": EMBEDDED.with_settings(architecture=DEEP, balance=True),
-    "deep, stronger decay": EMBEDDED.with_settings(architecture=DEEP, weight_decay=0.3),
-    "deep, fresh": LONG.with_settings(architecture=DEEP),
-    "deep, pretrained": EMBEDDED.with_settings(architecture=DEEP),
-    "wide": EMBEDDED.with_settings(architecture=WIDE),
-    "wide, fresh": LONG.with_settings(architecture=WIDE),
-}
-
-
-def keep_validation(name, title, data, recipe, number, others=False):
-    start = trained(others, recipe.with_settings(epochs=30), seed=0).network if others else None
-    ledger.keep(name, {"candidate": title, "fold": number}, **validate(data, recipe, number, start))
-
-
-def other_classes():
-    others = voxelized(resolve(modelnet40), 32, 4).split("train")  # sparse at that size, but the grids must agree
-    return others.subset(~np.isin(np.array(others.classes)[others.labels], list(OFFICIAL_COUNTS["modelnet10"])))
-
-
-def ranked(name):
-    rows, columns = ledger.shown(name), ["accuracy", "voted", "voted_overall", "log_loss"]
-    return rows.groupby("candidate")[columns].mean().sort_values("log_loss").round(3) if len(rows) else None
-
-
-if "long10" in chosen:
-    furniture = voxelized(Study("paper", modelnet10).source, 32, 4, solid=False)
-    side_by_side(
-        delayed(keep_validation)("long10", title, furniture, recipe, number, "pretrained" in title and other_classes())
-        for title, recipe in LONG_10.items()
-        for number in range(FOLDS)
-        if ledger.is_wanted("long10", candidate=title, fold=number) and (modelnet40 or "pretrained" not in title)
-    )
-ranked("long10")
-
-# %% [markdown]
 # ## A search on ModelNet40
 #
 # The set is large enough for one fold to choose. Its shapes stand upright, but in most classes they face any of four
@@ -308,6 +257,17 @@ SEARCH_40 = {
     "…and turned": candidate(BRIEF, rotate="upright", views=8),
     "…with the paper's networks": candidate(BRIEF, architecture="base-max", learning_rate=0.006),
 }
+
+
+def keep_validation(name, title, data, recipe, number, others=False):
+    """The network first learns the shapes of `others`, if there are any."""
+    start = trained(others, recipe.with_settings(epochs=30), seed=0).network if others else None
+    ledger.keep(name, {"candidate": title, "fold": number}, **validate(data, recipe, number, start))
+
+
+def ranked(name):
+    rows, columns = ledger.shown(name), ["accuracy", "voted", "voted_overall", "log_loss"]
+    return rows.groupby("candidate")[columns].mean().sort_values("log_loss").round(3) if len(rows) else None
 
 
 def search_on_modelnet40(name, candidates):
@@ -338,6 +298,48 @@ if "finalist40" in chosen and modelnet40:
     recipe = SEARCH_40[winner]["recipe"].with_settings(epochs=40)
     keep_finalist("finalist40", winner, resolve(modelnet40), SEARCH_40[winner]["grid"], recipe, seeds=(0,))
 ledger.shown("finalist40", "candidate", "grid", "accuracy", "voted", "n_test")
+
+# %% [markdown]
+# **What it shows.** On held-out shapes the paper's networks lead, once they too get fresh grids. Turning does not help.
+#
+# ## Long runs on ModelNet10
+#
+# On a GPU a candidate can have 32×4, larger networks and 80 epochs. `deep` is notebook 02's `best`, which stretches
+# the embedded grid; the `fresh` ones voxelize the stretched meshes. `pretrained` first learns those thirty classes of
+# ModelNet40 that ModelNet10 lacks, and so sees none of its shapes. All smooth their labels alike, so their log losses
+# compare.
+
+# %%
+LONG = BOLD.with_settings(erase=0.5, label_smoothing=0.1, batch_size=64, epochs=80, views=12)
+EMBEDDED = LONG.with_settings(augment="embedding", mirror=True, crop=True)
+WIDE = Architecture((128, 192, 256), "max", 2, 128, 128, 32, "multiscale")
+DEEP = Architecture((32, 64, 128, 192), "max", 2, 256, 32, 4)
+LONG_10 = {
+    "deep": EMBEDDED.with_settings(architecture=DEEP),
+    "deep, stretched by 40 %": EMBEDDED.with_settings(architecture=DEEP, scale=0.4),
+    "deep, corrected for class sizes": EMBEDDED.with_settings(architecture=DEEP, balance=True),
+    "deep, stronger decay": EMBEDDED.with_settings(architecture=DEEP, weight_decay=0.3),
+    "deep, fresh": LONG.with_settings(architecture=DEEP),
+    "deep, pretrained": EMBEDDED.with_settings(architecture=DEEP),
+    "wide": EMBEDDED.with_settings(architecture=WIDE),
+    "wide, fresh": LONG.with_settings(architecture=WIDE),
+}
+
+
+def other_classes():
+    others = voxelized(resolve(modelnet40), 32, 4).split("train")  # sparse at that size, but the grids must agree
+    return others.subset(~np.isin(np.array(others.classes)[others.labels], list(OFFICIAL_COUNTS["modelnet10"])))
+
+
+if "long10" in chosen:
+    furniture = voxelized(Study("paper", modelnet10).source, 32, 4, solid=False)
+    side_by_side(
+        delayed(keep_validation)("long10", title, furniture, recipe, number, "pretrained" in title and other_classes())
+        for title, recipe in LONG_10.items()
+        for number in range(FOLDS)
+        if ledger.is_wanted("long10", candidate=title, fold=number) and (modelnet40 or "pretrained" not in title)
+    )
+ranked("long10")
 
 # %% [markdown]
 # ## Long runs on ModelNet40
