@@ -37,6 +37,7 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
+from IPython.display import display
 from joblib import Parallel, delayed
 
 import mrcnn
@@ -92,8 +93,8 @@ def about(trainer, data):
 #
 # The paper says that the method classifies ModelNet40, and gives no number. Our copy has all 12,311 shapes and
 # the official split, but as **1,024 points** each and not as meshes, rounded to steps of 1/127.5 of the unit
-# sphere. So few points fill no grid finer than 16×4. Nothing was chosen for these rows: `paper` has its usual
-# `base-max`, and each is one seed, scored once. With the meshes, notebooks 01 to 04 take `dataset=modelnet40`.
+# sphere. So few points fill no grid finer than 16×4. These rows have the recipes as they come: `paper` has its
+# usual `base-max`, and each is one seed. With the meshes, notebooks 01 to 04 take `dataset=modelnet40`.
 
 
 # %%
@@ -247,7 +248,8 @@ ledger.shown("finalist", "candidate", "grid", "accuracy", "voted", "ensemble", "
 # ## A search on ModelNet40
 #
 # The set is large enough for one fold to choose. Its shapes stand upright, but in most classes they face any of four
-# ways, so one candidate also turns them about z. All have 15 epochs.
+# ways, so one candidate also turns them about z. All have 15 epochs. As above, the scores are means over the classes;
+# `voted_overall` counts every shape alike, as the test accuracy does.
 
 # %%
 BRIEF = BOLD.with_settings(epochs=15)
@@ -259,7 +261,7 @@ SEARCH_40 = {
 }
 
 
-def keep_validation(name, title, data, recipe, number, others=False):
+def keep_validation(name, title, data, recipe, number, others=None):
     """The network first learns the shapes of `others`, if there are any."""
     start = trained(others, recipe.with_settings(epochs=30), seed=0).network if others else None
     ledger.keep(name, {"candidate": title, "fold": number}, **validate(data, recipe, number, start))
@@ -300,7 +302,8 @@ if "finalist40" in chosen and modelnet40:
 ledger.shown("finalist40", "candidate", "grid", "accuracy", "voted", "n_test")
 
 # %% [markdown]
-# **What it shows.** On held-out shapes the paper's networks lead, once they too get fresh grids. Turning does not help.
+# **What it shows.** The paper's networks lead, once they too get fresh grids, and turning does not help in so short a
+# run. The finalist is over two points above `paper` and `default`, and passes 90 % by a vote. So does the dense grid.
 #
 # ## Long runs on ModelNet10
 #
@@ -326,7 +329,9 @@ LONG_10 = {
 }
 
 
-def other_classes():
+def others_for(title):
+    if "pretrained" not in title:
+        return None
     others = voxelized(resolve(modelnet40), 32, 4).split("train")  # sparse at that size, but the grids must agree
     return others.subset(~np.isin(np.array(others.classes)[others.labels], list(OFFICIAL_COUNTS["modelnet10"])))
 
@@ -334,7 +339,7 @@ def other_classes():
 if "long10" in chosen:
     furniture = voxelized(Study("paper", modelnet10).source, 32, 4, solid=False)
     side_by_side(
-        delayed(keep_validation)("long10", title, furniture, recipe, number, "pretrained" in title and other_classes())
+        delayed(keep_validation)("long10", title, furniture, recipe, number, others_for(title))
         for title, recipe in LONG_10.items()
         for number in range(FOLDS)
         if ledger.is_wanted("long10", candidate=title, fold=number) and (modelnet40 or "pretrained" not in title)
@@ -360,8 +365,11 @@ if "long40" in chosen and modelnet40:
     search_on_modelnet40("long40", LONG_40)
 ranked("long40")
 
+# %% [markdown]
+# Their winner is scored on the test split, with three seeds.
+
 # %%
 if "long_finalist40" in chosen and modelnet40:
     winner = winner_of("long40", LONG_40)
     keep_finalist("long_finalist40", winner, resolve(modelnet40), **LONG_40[winner])
-ledger.shown("long_finalist40", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test")
+    display(ledger.shown("long_finalist40", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test"))
