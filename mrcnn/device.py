@@ -88,22 +88,8 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Shared by all runs, since each new stream keeps a cuBLAS workspace of its own."""
     return torch.cuda.Stream(device)
-
-
-@contextmanager
-def on_side_stream(device: torch.device) -> Iterator[None]:
-    """A GPU's default stream cannot be recorded. All training shares one other, as each keeps 64 MiB for cuBLAS."""
-    if device.type != "cuda":
-        yield
-        return
-    usual, side = torch.cuda.current_stream(device), _side_stream(device)
-    side.wait_stream(usual)
-    try:
-        with torch.cuda.stream(side):
-            yield
-    finally:
-        usual.wait_stream(side)
 
 
 class CudaGraph:
@@ -116,7 +102,8 @@ class CudaGraph:
     output: Tensor
 
     def __init__(self, function: Callable[[Tensor], Tensor], device: torch.device) -> None:
-        self.function, self.device = function, device
+        self.function = function
+        self.stream = _side_stream(device)
         self.graph = torch.cuda.CUDAGraph()
         self.calls = 0
 
@@ -125,11 +112,13 @@ class CudaGraph:
             self.input = torch.empty_like(rows)
         self.input[: len(rows)] = rows
         if self.calls < WARM_UP_CALLS:
-            with on_side_stream(self.device):
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
                 self.output = self.function(self.input)
+            torch.cuda.current_stream().wait_stream(self.stream)
         else:
             if self.calls == WARM_UP_CALLS:
-                with torch.cuda.graph(self.graph, stream=_side_stream(self.device), capture_error_mode="thread_local"):
+                with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
                     self.output = self.function(self.input)
             self.graph.replay()
         self.calls += 1

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from mrcnn.augment import detect_rotation
 from mrcnn.dataset.labelled import VoxelDataset
-from mrcnn.device import CudaGraph, mixed_precision, on_side_stream, seeded
+from mrcnn.device import CudaGraph, mixed_precision, seeded
 from mrcnn.errors import DivergedError, InputError
 from mrcnn.feed import FreshGrids, StoredGrids
 from mrcnn.gradcam import GradCAM
@@ -112,7 +112,7 @@ class Trainer:
         """What surrounds an epoch. Its losses add up on the device, so that the host waits only once."""
         started = time.perf_counter()
         losses = torch.zeros(self.schedule.batch_size, device=self.device)
-        with seeded(self.schedule.seed_of(epoch), self.device), on_side_stream(self.device):
+        with seeded(self.schedule.seed_of(epoch), self.device):
             has_new_grids = self.feed.refresh(epoch)
             if self.can_record and (has_new_grids or not isinstance(self.step, CudaGraph)):
                 self._use_cuda_graphs()

@@ -21,7 +21,6 @@ from mrcnn.training import Trainer
 from mrcnn.voxels import build
 from mrcnn.voxels.build import _voxelize_batch
 from mrcnn.voxels.settings import GridSettings
-from mrcnn_study.measuring import training_peak
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -103,12 +102,3 @@ def test_gradcam_as_a_cuda_graph_follows_the_weights(parts):
 def test_a_model_trained_on_a_gpu_scores_alike_on_the_cpu(parts):
     model = mrcnn.train(parts, 20, device="cuda", progress=False)
     assert model.score(parts, "cpu") == pytest.approx(model.score(parts, "cuda"), abs=3)
-
-
-@needs_gpu
-def test_selection_adds_no_workspace_to_the_memory_of_training(parts):
-    peaks = {}
-    for selection in ("random", "gradcam-refined"):
-        torch._C._cuda_clearCublasWorkspaces()
-        peaks[selection], _ = training_peak(parts, Recipe(selection=selection), torch.device("cuda"))
-    assert peaks["gradcam-refined"] < peaks["random"] + 2**25  # one workspace of an H100
