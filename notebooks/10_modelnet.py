@@ -186,17 +186,21 @@ def validate(data, recipe, number, start=None):
 example = validate(voxelized(Study().source, 8, 4), BOLD.with_settings(epochs=3), number=0)
 assert example["voted"] > 30  # of six classes
 
+
 # %%
+def ranked(name):
+    rows, columns = ledger.shown(name), ["accuracy", "voted", "voted_overall", "log_loss"]
+    if rows.empty:
+        return None
+    return rows.set_index("candidate").filter(columns).groupby("candidate").mean().sort_values("log_loss").round(3)
+
+
 for title, each in CANDIDATES.items() if "search" in chosen else ():
     for number in range(FOLDS):
         if ledger.is_wanted("search", **(key := {"candidate": title, "fold": number})):
             data = voxelized(Study("paper", modelnet10).source, *each["grid"])
             ledger.keep("search", key, **validate(data, each["recipe"], number))
-
-ranking = None
-if len(searched := ledger.shown("search")):
-    ranking = searched.groupby("candidate", sort=False)[["accuracy", "voted", "log_loss"]].mean().round(3)
-ranking
+ranked("search")
 
 # %% [markdown]
 # **What it shows.** From one view all lie within about a point, which is less than the folds differ. Surface voxels
@@ -209,8 +213,14 @@ ranking
 
 
 # %%
-def side_by_side(calls):
-    return Parallel(jobs, max_nbytes=None)(calls)
+def winner_of(name, candidates):
+    if missing := set(candidates) - set(ledger.table(name).get("candidate", ())):
+        raise InputError(f"the finalist is the winner of the task {name}, which lacks {'; '.join(sorted(missing))}")
+    return ranked(name).index[0]
+
+
+def side_by_side(calls, return_as="list"):
+    return Parallel(jobs, max_nbytes=None, return_as=return_as)(calls)
 
 
 def on_test(data, recipe, seed):
@@ -222,7 +232,8 @@ def keep_finalist(name, title, folder, grid, recipe, seeds=(0, 1, 2)):
     coarse, fine, solid = grid
     grids = {representation(coarse, each): voxelized(folder, coarse, each, solid) for each in (fine, 1)}
     grids = {grid: data for grid, data in grids.items() if ledger.is_wanted(name, candidate=title, grid=grid)}
-    runs = iter(side_by_side(delayed(on_test)(data, recipe, seed) for data in grids.values() for seed in seeds))
+    calls = (delayed(on_test)(data, recipe, seed) for data in grids.values() for seed in seeds)
+    runs = side_by_side(calls, return_as="generator")  # so that a row is kept as soon as its seeds end
     for grid, data in grids.items():
         singles, votes = zip(*islice(runs, len(seeds)), strict=True)
         values, labels = {}, data.split("test").labels
@@ -235,9 +246,7 @@ def keep_finalist(name, title, folder, grid, recipe, seeds=(0, 1, 2)):
 
 
 if "finalist" in chosen:
-    if ranking is None:
-        raise InputError("the finalist is the winner of the search, which has not run: set tasks to search,finalist")
-    winner = ranking.log_loss.idxmin()
+    winner = winner_of("search", CANDIDATES)
     keep_finalist("finalist", winner, Study("paper", modelnet10).source, **CANDIDATES[winner])
 ledger.shown("finalist", "candidate", "grid", "accuracy", "voted", "ensemble", "n_test")
 
@@ -267,11 +276,6 @@ def keep_validation(name, title, data, recipe, number, others=None):
     ledger.keep(name, {"candidate": title, "fold": number}, **validate(data, recipe, number, start))
 
 
-def ranked(name):
-    rows, columns = ledger.shown(name), ["accuracy", "voted", "voted_overall", "log_loss"]
-    return rows.groupby("candidate")[columns].mean().sort_values("log_loss").round(3) if len(rows) else None
-
-
 def search_on_modelnet40(name, candidates):
     side_by_side(
         delayed(keep_validation)(name, title, voxelized(resolve(modelnet40), *each["grid"]), each["recipe"], 0)
@@ -289,12 +293,6 @@ ranked("search40")
 
 
 # %%
-def winner_of(name, candidates):
-    if missing := set(candidates) - set(ledger.table(name).get("candidate", ())):
-        raise InputError(f"the finalist is the winner of the task {name}, which lacks {'; '.join(sorted(missing))}")
-    return ranked(name).index[0]
-
-
 if "finalist40" in chosen and modelnet40:
     winner = winner_of("search40", SEARCH_40)
     recipe = SEARCH_40[winner]["recipe"].with_settings(epochs=40)
